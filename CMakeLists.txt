@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(warpverbs VERSION 0.1.0 LANGUAGES CXX)
+
+option(WARPVERBS_CUDA "Build the GPU parts when there is a usable nvcc" ON)
+option(WARPVERBS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WARPVERBS_WERROR "Treat warnings as errors" OFF)
+set(WARPVERBS_SANITIZE "" CACHE STRING "Sanitizers: 'address,undefined' or 'thread'")
+
+include(cmake/Compiler.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+foreach(folder cli examples bench)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+if(WARPVERBS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "warpverbs/counters.hpp"
+#include "warpverbs/queue.hpp"
+#include "warpverbs/region.hpp"
+#include "warpverbs/settings.hpp"
+
+namespace wv {
+
+namespace api {
+class NicState;
+}
+
+struct NicInfo {
+  Path path = Path::roce;
+  std::string path_reason;
+  std::string ip;
+  std::string interface;
+  std::uint16_t port = 0;
+  std::uint32_t mtu = 0;  ///< The largest that the interface and the settings allow.
+  std::uint32_t lanes = 0;
+  std::uint64_t receive_buffer = 0;  ///< As granted to each lane by the kernel.
+  bool batching = false;             ///< Whether the kernel takes many packets in one call.
+  int gpu = -1;                      ///< The CUDA device that the NIC is bound to, if any yet.
+};
+
+/// A network interface card: an address and port, progress threads, regions and queues. Every
+/// call is thread-safe. Regions and queues keep the NIC running, so it may be destroyed first.
+/// A NIC serves one GPU; a process may have several NICs. It does not survive `fork`.
+class Nic {
+ public:
+  /// Throws `Error` for a bad setting, an address that is not this host's, or no free port.
+  explicit Nic(const Settings& settings = Settings::from_environment());
+
+  /// For the library's own tests, which put an emulated GPU behind the NIC.
+  explicit Nic(std::shared_ptr<api::NicState> state);
+
+  /// Registers host memory or any CUDA memory, at any alignment; it finds out which. Nothing is
+  /// pinned or copied. Earlier GPU work on the memory, such as a `cudaMemset`, must have finished
+  /// before peers use it. Throws `Error` if the range is not mapped, or is read-only and `access`
+  /// would let it be written.
+  Region register_memory(void* address, std::uint64_t size, Access access = Access::all,
+                         ProtectionDomain domain = {});
+
+  ProtectionDomain create_domain();
+
+  /// A queue that is not connected yet. Queues are spread over the lanes in turn.
+  Queue create_queue(const QueueOptions& options = {});
+
+  const Settings& settings() const;
+  NicInfo info() const;
+  NicCounters counters() const;
+
+  /// `Queue::waits` of every queue. It makes no CUDA call, so it works while kernels are stuck.
+  std::vector<WaitReport> waits() const;
+
+ private:
+  api::NicState& state() const;
+  std::shared_ptr<api::NicState> state_;
+};
+
+}  // namespace wv

@@ -1,0 +1,32 @@
+# One static library for each layer, so that a layer's tests link only what it may use.
+add_library(wv_headers INTERFACE)
+target_include_directories(wv_headers INTERFACE ${PROJECT_SOURCE_DIR}/include
+                                                ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(wv_headers INTERFACE fmt::fmt Threads::Threads)
+target_compile_definitions(wv_headers INTERFACE WARPVERBS_HAVE_CUDA=$<BOOL:${WARPVERBS_HAVE_CUDA}>)
+
+function(wv_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  if(NOT sources)
+    add_library(wv_${name} INTERFACE)
+    target_link_libraries(wv_${name} INTERFACE wv_headers ${ARGN})
+    return()
+  endif()
+  add_library(wv_${name} STATIC ${sources})
+  target_link_libraries(wv_${name} PUBLIC wv_headers ${ARGN})
+endfunction()
+
+wv_layer(base spdlog::spdlog)
+wv_layer(wire wv_base isal::isal)
+wv_layer(cuda wv_base ${CMAKE_DL_LIBS})
+wv_layer(memory wv_base)
+wv_layer(transport wv_wire wv_memory)
+wv_layer(link wv_wire)
+wv_layer(nic wv_transport wv_link)
+wv_layer(gpu wv_nic wv_cuda)
+wv_layer(api wv_gpu)
+wv_layer(world wv_api)
+
+add_library(warpverbs INTERFACE)
+target_link_libraries(warpverbs INTERFACE wv_world)
+add_library(warpverbs::warpverbs ALIAS warpverbs)

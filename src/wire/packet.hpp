@@ -1,0 +1,85 @@
+// A RoCEv2 packet, which is the payload of a UDP datagram: headers, payload, padding, ICRC.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "wire/opcode.hpp"
+#include "wire/psn.hpp"
+#include "wire/syndrome.hpp"
+
+namespace wv::wire {
+
+inline constexpr std::uint16_t kRocePort = 4791;
+inline constexpr std::uint32_t kMinMtu = 256;
+inline constexpr std::uint32_t kMaxMtu = 4096;
+inline constexpr std::size_t kBaseHeaderSize = 12;
+inline constexpr std::size_t kMaxHeadersSize = 40;  ///< An atomic request.
+inline constexpr std::size_t kIcrcSize = 4;
+/// The most that a packet adds to a full payload: a write with an immediate.
+inline constexpr std::size_t kDataOverhead = 36;
+inline constexpr std::size_t kMaxPacketSize = kMaxMtu + kDataOverhead;
+
+/// All the transport headers. The opcode decides which fields are on the wire.
+struct Headers {
+  Opcode opcode = Opcode::acknowledge;
+  bool ack_request = false;
+  bool solicited = false;
+  Syndrome syndrome{};                ///< AETH.
+  std::uint32_t destination_queue = 0;
+  Psn psn{};
+  std::uint32_t message_number = 0;  ///< AETH: the MSN, 24 bits.
+  std::uint64_t address = 0;         ///< RETH, AtomicETH.
+  std::uint32_t key = 0;             ///< RETH, AtomicETH; the queue key of a DETH.
+  std::uint32_t length = 0;          ///< RETH.
+  std::uint32_t immediate = 0;       ///< In host order; big-endian on the wire.
+  std::uint32_t source_queue = 0;    ///< DETH.
+  std::uint64_t operand = 0;         ///< AtomicETH: swap or add. AtomicAckETH: the old value.
+  std::uint64_t compare = 0;         ///< AtomicETH.
+
+  bool operator==(const Headers&) const = default;
+};
+
+struct Packet {
+  Headers headers;
+  std::span<const std::byte> payload;  ///< Without padding; points into the parsed bytes.
+  std::uint8_t padding = 0;
+};
+
+std::size_t headers_size(Opcode opcode);
+
+constexpr std::size_t padding_for(std::size_t payload_size) { return (0 - payload_size) % 4; }
+
+inline std::size_t packet_size(Opcode opcode, std::size_t payload_size) {
+  return headers_size(opcode) + payload_size + padding_for(payload_size) + kIcrcSize;
+}
+
+/// Writes `headers_size(headers.opcode)` bytes to `out`, which must hold them, and returns that.
+std::size_t encode_headers(const Headers& headers, std::size_t payload_size,
+                           std::span<std::byte> out);
+
+/// Nothing if the bytes are malformed: cut short, over `kMaxPacketSize`, not a multiple of 4, of
+/// another header version or partition, with more padding than payload, or with a payload that
+/// the opcode does not have. Of an opcode that it does not know, only the base header is read.
+/// The ICRC is not checked here.
+std::optional<Packet> parse(std::span<const std::byte> bytes);
+
+/// Whoever carries the packets of one connection away.
+class PacketSink {
+ public:
+  /// What the sink may assume of a payload.
+  enum class Payload : std::uint8_t {
+    stable,    ///< Valid and unchanged until the sink's owner next flushes it.
+    fleeting,  ///< May change or vanish: copy it first, then compute the ICRC over the copy.
+  };
+
+  /// Returns true when this packet filled a batch, which makes it a good place to pause.
+  virtual bool send(const Headers& headers, std::span<const std::byte> payload, Payload kind) = 0;
+
+ protected:
+  ~PacketSink() = default;
+};
+
+}  // namespace wv::wire
