@@ -209,8 +209,8 @@ struct ReceiveTicket {
   Status status = Status::ok;
 };
 
-/// What a receive brought. It can be asked for until `receive_depth` further receives have been
-/// posted; after that the status is `expired`.
+/// What a receive brought. It can be asked for until `receive_depth` further receives have
+/// completed; after that the status is `expired`.
 struct Received {
   Status status = Status::ok;
   bool has_immediate = false;

@@ -9,6 +9,7 @@
 #include "warpverbs/settings.hpp"
 #include "warpverbs/status.hpp"
 #include "warpverbs/timeout.hpp"
+#include "warpverbs/wait_kind.hpp"
 
 namespace wv {
 
@@ -34,10 +35,6 @@ struct QueueInfo {
   std::uint32_t lane = 0;
   std::uint32_t window = 0;  ///< The most packets that may be unacknowledged.
 };
-
-enum class WaitKind : std::uint8_t { completion, receive, signal, room };
-
-const char* to_string(WaitKind kind) noexcept;
 
 /// A wait that has lasted over a millisecond and is still going on, or the last one that failed.
 struct WaitReport {

@@ -1,0 +1,79 @@
+// What the NIC asks of GPU code: one bounded access to GPU memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "warpverbs/detail/copy.hpp"
+#include "warpverbs/detail/layout.hpp"
+
+namespace wv::detail {
+
+enum class JobKind : std::uint8_t {
+  cancelled,
+  store,  ///< The bytes in the job go to GPU memory.
+  place,  ///< Pinned bytes go to GPU memory.
+  fetch,  ///< GPU memory goes to pinned bytes.
+  fetch_add,
+  compare_swap,  ///< Both atomics put the old value in pinned bytes.
+};
+
+/// Word 1 of a job is its GPU address; the bytes of a `store`, or two operands, follow.
+inline constexpr std::uint32_t kFirstJobOperand = 2;
+inline constexpr std::uint32_t kJobOperands = 6;
+
+/// Word 0 of a job.
+class JobHeader {
+ public:
+  static constexpr Word kKindBits = Word{7} << 48;
+
+  WV_HOST_DEVICE constexpr explicit JobHeader(Word word) : word_(word) {}
+
+  /// An `ordered` job runs only after every job before it. `offset` counts from the `LaneHost`.
+  constexpr JobHeader(JobKind kind, bool ordered, std::uint32_t size, std::uint32_t offset)
+      : word_(Word{ordered} << 51 | static_cast<Word>(kind) << 48 | Word{size} << 32 | offset) {}
+
+  WV_HOST_DEVICE constexpr Word word() const { return word_; }
+  WV_HOST_DEVICE constexpr bool ordered() const { return (word_ >> 51 & 1) != 0; }
+  WV_HOST_DEVICE constexpr JobKind kind() const { return static_cast<JobKind>(word_ >> 48 & 7); }
+  WV_HOST_DEVICE constexpr std::uint32_t size() const { return word_ >> 32 & 0xffff; }
+  WV_HOST_DEVICE constexpr bool is_copy() const {
+    return kind() == JobKind::place || kind() == JobKind::fetch;
+  }
+  WV_HOST_DEVICE std::byte* pinned(LaneHost* host) const {
+    return reinterpret_cast<std::byte*>(host) + static_cast<std::uint32_t>(word_);
+  }
+
+ private:
+  Word word_;
+};
+
+/// Whether a team should share the job. One thread is as quick for a few whole vectors, and a team
+/// then runs as many such jobs at once as it has threads.
+WV_HOST_DEVICE constexpr bool needs_team(JobHeader header, Word address) {
+  return header.is_copy() && (header.size() > 128 || (address | header.size()) % 16 != 0);
+}
+
+WV_HOST_DEVICE WV_INLINE void run_copy(std::uint32_t rank, std::uint32_t threads, LaneHost* host,
+                                       JobHeader header, Word address) {
+  const bool inbound = header.kind() == JobKind::place;
+  std::byte* pinned = header.pinned(host);
+  copy<Source::others>(rank, threads, inbound ? at_address(address) : pinned,
+                       inbound ? pinned : at_address(address), header.size());
+}
+
+/// Runs a store or an atomic, in one thread.
+WV_HOST_DEVICE WV_INLINE void run_word_job(LaneHost* host, JobHeader header, Word address,
+                                           const Word* operands) {
+  const JobKind kind = header.kind();
+  if (kind == JobKind::store) {
+    store_words<kJobOperands>(at_address(address), operands, header.size());
+  } else if (kind == JobKind::fetch_add || kind == JobKind::compare_swap) {
+    Word* word = at_address<Word>(address);
+    const Word old = kind == JobKind::fetch_add ? add_to(word, operands[0])
+                                                : swap_if(word, operands[1], operands[0]);
+    publish(reinterpret_cast<Word*>(header.pinned(host)), old);
+  }
+}
+
+}  // namespace wv::detail

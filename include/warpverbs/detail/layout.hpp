@@ -1,0 +1,184 @@
+// The memory that kernels and the NIC share. Its size is fixed for each lane, whatever the number
+// of queues or the size of a transfer. docs/architecture.md shows how the parts work together.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "warpverbs/detail/annotations.hpp"
+#include "warpverbs/detail/ordering.hpp"
+#include "warpverbs/limits.hpp"
+#include "warpverbs/status.hpp"
+
+// NOLINTBEGIN(*-avoid-c-arrays): kernels cannot call the members of std::array.
+namespace wv::detail {
+
+inline constexpr std::uint32_t kSlots = 2048;  ///< In the ring that kernels post to.
+inline constexpr std::uint32_t kJobs = 4096;   ///< In the ring that the NIC posts to.
+inline constexpr std::uint32_t kStagingBuffers = 1024;
+inline constexpr std::uint32_t kInboundBytes = 8U << 20;
+inline constexpr std::uint32_t kBufferPayload = kMaxDeviceInlineSize;
+
+/// A payload starts at the offset that its GPU address has within 16 bytes, so that the GPU can
+/// always copy it in whole vectors.
+struct alignas(128) Buffer {
+  std::byte bytes[kBufferPayload + 16];
+};
+
+/// A ring entry that needs no doorbell and no fence. The top bit of every word is the parity of
+/// the ring's lap, so a reader can tell when all of it has arrived, in whatever order. The bits
+/// that this displaces are kept in word 0, which leaves that word `64 - kWords` bits of its own.
+template <std::uint32_t kWords>
+struct alignas(kWords * 8) Entry {
+  static constexpr Word kTop = Word{1} << 63;
+  Word words[kWords];
+
+  /// The top bit that entry `index` of a ring of `length` carries. Zeroed memory is never valid.
+  WV_HOST_DEVICE static constexpr Word lap(Word index, std::uint32_t length) {
+    return index / length % 2 == 0 ? kTop : 0;
+  }
+
+  WV_HOST_DEVICE void seal(Word lap) {
+    WV_UNROLL
+    for (std::uint32_t i = 1; i < kWords; ++i) {
+      words[0] |= (words[i] & kTop) >> i;
+      words[i] = (words[i] & ~kTop) | lap;
+    }
+    words[0] |= lap;
+  }
+
+  /// Copies `shared` and undoes `seal`. False if it has not all arrived.
+  WV_HOST_DEVICE bool load(const Entry& shared, Word lap) {
+    WV_UNROLL
+    for (std::uint32_t i = kWords; i > 0; i -= 2) {
+      // The acquire goes last, so that all the loads cross the bus together.
+      const WordPair pair = i == 2 ? acquire_pair(shared.words) : peek_pair(shared.words + i - 2);
+      words[i - 2] = pair.low;
+      words[i - 1] = pair.high;
+    }
+    Word wrong = words[0] ^ lap;
+    WV_UNROLL
+    for (std::uint32_t i = 1; i < kWords; ++i) {
+      wrong |= words[i] ^ lap;
+      words[i] = (words[i] & ~kTop) | ((words[0] << i) & kTop);
+    }
+    return (wrong & kTop) == 0;
+  }
+
+  WV_HOST_DEVICE void store(Entry& shared) const {
+    WV_UNROLL
+    for (std::uint32_t i = kWords; i > 0; i -= 2) {
+      publish_pair(shared.words + i - 2, {words[i - 2], words[i - 1]});
+    }
+  }
+};
+
+using DescriptorEntry = Entry<16>;
+using JobEntry = Entry<8>;
+
+/// A lane's pinned memory.
+struct LaneHost {
+  alignas(128) Word released;  ///< CPU: slots before this may be written again.
+  DescriptorEntry descriptors[kSlots];
+  JobEntry jobs[kJobs];
+  Word done[kJobs];  ///< GPU: at the first job of a finished run, the index after its last.
+  Buffer payloads[kSlots];
+  Buffer staging[kStagingBuffers];              ///< What jobs fetch from GPU memory.
+  alignas(128) std::byte inbound[kInboundBytes];  ///< The socket fills it and jobs read it.
+};
+
+/// A copy in GPU memory of a rising pinned word. One waiter at a time crosses the bus to refresh
+/// it, because every fence on the GPU crawls when many do.
+struct alignas(16) Mirror {
+  Word value;
+  Word refreshing;
+};
+
+/// A lane's GPU memory. Words that different parties hammer have their own cache lines.
+struct LaneState {
+  alignas(128) Word gate;  ///< The next job to claim, above the `kGate*` bits.
+  alignas(128) Word retired;
+  LaneHost* host;
+  alignas(128) Word reserved;
+  alignas(128) Mirror released;
+};
+inline constexpr Word kGateLocked = 1;
+inline constexpr Word kGateBacklog = 2;
+inline constexpr std::uint32_t kGateShift = 2;
+
+/// The pinned memory of one GPU in one process.
+struct GpuHost {
+  struct alignas(128) Lane {
+    Word jobs_posted;
+  };
+  Lane lanes[kMaxLanesPerGpu];
+};
+
+/// The GPU memory of one GPU in one process: where any waiter finds every lane.
+struct GpuState {
+  alignas(128) Word attention;  ///< A bit for each lane that probably has unclaimed jobs.
+  Word next_scan;               ///< A time; its low bits say at which lane the scan starts.
+  Word mover_busy;  ///< When a mover last ran a job.
+  alignas(128) Word lane_count;
+  GpuHost* host;
+  LaneState lanes[kMaxLanesPerGpu];
+};
+
+struct WaitRecord {
+  Word state;  ///< Zero, or `1 << 16 | kind << 8 | status`.
+  Word wanted;
+  Word seen;
+  Word address;
+  Word nanoseconds;
+};
+
+/// A queue's pinned memory. The CPU writes the first line and the GPU the second.
+struct QueueHost {
+  alignas(128) Word completed;  ///< See `completion_word`.
+  Word progress;                ///< Changes whenever the peer takes another packet.
+  Word receives_completed;      ///< Their results may still be on the way, as jobs.
+  alignas(128) Word abandoned;  ///< A `Status` with which a kernel fails the queue.
+  Word waiting;                 ///< Changes while kernels wait, so the NIC checks on the peer.
+  WaitRecord current;
+  WaitRecord failed;
+};
+
+/// Completed operations and the queue's failure in one rising word, so that one load shows both.
+WV_HOST_DEVICE constexpr Word completion_word(Word completed, Status failure = Status::ok) {
+  return completed << 8 | static_cast<Word>(failure);
+}
+WV_HOST_DEVICE constexpr Status failure_in(Word word) { return static_cast<Status>(word & 0xff); }
+
+struct ReceiveResult {
+  Word size_and_immediate;
+  Word stamp;  ///< The receive's ticket number, above the flags.
+};
+inline constexpr std::uint32_t kResultFlagBits = 2;
+inline constexpr Word kResultHasImmediate = 1;
+inline constexpr Word kResultWasWrite = 2;
+
+/// A queue's GPU memory. A ring of `receive_depth` results follows it.
+struct QueueState {
+  alignas(128) Word posted;
+  Word receives_posted;
+  alignas(128) Mirror completed;
+  Word received;  ///< Set by jobs, after the results.
+  Word reporting;  ///< Set while one waiter owns `QueueHost::current`.
+
+  WV_HOST_DEVICE ReceiveResult* results() { return reinterpret_cast<ReceiveResult*>(this + 1); }
+};
+
+struct QueueHandle {
+  GpuState* gpu = nullptr;
+  LaneHost* lane_host = nullptr;
+  QueueHost* host = nullptr;
+  QueueState* state = nullptr;
+  std::uint64_t timeout = 0;  ///< Nanoseconds.
+  std::uint32_t lane = 0;     ///< In `gpu->lanes`.
+  std::uint32_t number = 0;
+  std::uint32_t depth = 0;
+  std::uint32_t receive_depth = 0;
+};
+
+}  // namespace wv::detail
+// NOLINTEND(*-avoid-c-arrays)

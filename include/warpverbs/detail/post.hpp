@@ -1,0 +1,214 @@
+// How GPU code posts: take tickets from the queue, take slots from the lane, fill the slots.
+#pragma once
+
+#include <cstdint>
+
+#include "warpverbs/detail/copy.hpp"
+#include "warpverbs/detail/descriptor.hpp"
+#include "warpverbs/detail/wait.hpp"
+#include "warpverbs/operation.hpp"
+
+namespace wv::detail {
+
+/// Reserved tickets, counted from 0, and the slots that go with them.
+struct Run {
+  Word ticket = 0;
+  Word slot = 0;
+  std::uint32_t count = 0;
+  Status status = Status::ok;
+};
+
+/// Slots are taken only once the queue has room, so a full queue never holds up its lane. Either
+/// wait is for earlier posts alone, so posts cannot wait for each other in a circle.
+template <class Team>
+WV_HOST_DEVICE WV_INLINE Run reserve(const Team& team, const QueueHandle& queue, bool receive,
+                                     std::uint32_t tickets, std::uint32_t slots) {
+  Run run;
+  run.count = tickets;
+  QueueState& state = *queue.state;
+  LaneState& lane = queue.gpu->lanes[queue.lane];
+  const bool first = team.rank() == 0;
+  Word completed = peek_credit(&state.completed.value);
+  Word released = peek_credit(&lane.released.value);
+  const Word received = receive ? peek_credit(&state.received) : 0;
+  run.ticket =
+      team.broadcast(first ? add_to(receive ? &state.receives_posted : &state.posted, tickets) : 0);
+  completed = team.broadcast(completed);
+  run.status = failure_in(completed);
+
+  const Word end = run.ticket + tickets;
+  const Word depth = receive ? queue.receive_depth : queue.depth;
+  const Word finished = receive ? team.broadcast(received) : completed >> 8;
+  if (run.status == Status::ok && end > finished + depth) {
+    run.status = wait_as_team(team, queue, receive ? Goal::receive_room : Goal::room,
+                              receive ? &state.received : &state.completed.value,
+                              receive ? end - depth : completion_word(end - depth), queue.timeout);
+    released = peek_credit(&lane.released.value);
+  }
+  if (run.status != Status::ok) return run;
+
+  run.slot = team.broadcast(first ? add_to(&lane.reserved, slots) : 0);
+  if (run.slot + slots > team.broadcast(released) + kSlots) {
+    run.status =
+        wait_as_team(team, queue, Goal::slots, &lane.released.value, run.slot + slots - kSlots,
+                     queue.timeout > kLeastSlotTimeout ? queue.timeout : kLeastSlotTimeout);
+  }
+  return run;
+}
+
+/// A descriptor on its way into a slot.
+class Draft {
+ public:
+  WV_HOST_DEVICE WV_INLINE explicit Draft(const Descriptor& descriptor)
+      : entry_(encode(descriptor)),
+        source_(descriptor.local_address),
+        size_(descriptor.size),
+        carriage_(descriptor.carriage) {}
+
+  /// Short payloads in GPU memory are copied by the caller, which spares them a job. The NIC can
+  /// read host memory itself, and long payloads would hog the lane's slots.
+  WV_HOST_DEVICE WV_INLINE static Descriptor plan(const Operation& operation) {
+    Descriptor descriptor = describe_operation(operation, kMaxDeviceInlineSize);
+    const bool outbound =
+        operation.kind == OperationKind::write || operation.kind == OperationKind::send;
+    if (descriptor.kind == DescriptorKind::operation && outbound &&
+        descriptor.size <= kBufferPayload &&
+        (operation.is_inline || operation.local.kind() == MemoryKind::gpu)) {
+      descriptor.carriage =
+          descriptor.size <= kEmbeddedWords * 8 ? Carriage::embedded : Carriage::staged;
+    }
+    return descriptor;
+  }
+
+  /// Whether the NIC will touch memory outside the descriptor, which then needs a fence.
+  WV_HOST_DEVICE bool needs_fence() const { return carriage_ != Carriage::embedded; }
+
+  WV_HOST_DEVICE WV_INLINE void embed() {
+    if (carriage_ != Carriage::embedded) return;
+    load_words<kEmbeddedWords>(entry_.words + kFirstEmbeddedWord, at_address(source_), size_);
+  }
+
+  template <class Group>
+  WV_HOST_DEVICE WV_INLINE void stage(const Group& group, const QueueHandle& queue,
+                                      Word slot) const {
+    if (carriage_ != Carriage::staged) return;
+    std::byte* to = queue.lane_host->payloads[slot % kSlots].bytes + source_ % 16;
+    copy<Source::caller>(group.rank(), group.size(), to, at_address(source_), size_);
+  }
+
+  /// A team of eight or more sends the descriptor over the bus in one write.
+  template <class Team>
+  WV_HOST_DEVICE WV_INLINE void store(const Team& team, const QueueHandle& queue, Word ticket,
+                                      Word slot) {
+    entry_.words[0] |= low_half(ticket);
+    entry_.words[1] |= join(queue.number, 0);
+    entry_.seal(DescriptorEntry::lap(slot, kSlots));
+    DescriptorEntry& to = queue.lane_host->descriptors[slot % kSlots];
+    constexpr std::size_t kPairs = 8;
+    if (team.size() < kPairs) {
+      if (team.rank() == 0) entry_.store(to);
+      return;
+    }
+    WordPair pair{};
+    WV_UNROLL
+    for (std::size_t i = 0; i < kPairs; ++i) {
+      if (i == team.rank()) pair = {entry_.words[2 * i], entry_.words[2 * i + 1]};
+    }
+    if (team.rank() < kPairs) publish_pair(to.words + std::size_t{2} * team.rank(), pair);
+  }
+
+ private:
+  DescriptorEntry entry_;
+  Word source_;
+  std::uint32_t size_;
+  Carriage carriage_;
+};
+
+template <class Group>
+WV_HOST_DEVICE WV_INLINE Ticket post_descriptor(const Group& group, const QueueHandle& queue,
+                                                const Descriptor& descriptor) {
+  if (queue.state == nullptr) return {0, Status::closed};
+  group.sync();  // Any thread of the group may have written the source.
+  Run run;
+  if (group.leads()) {
+    run = reserve(group.team(), queue, descriptor.kind == DescriptorKind::receive, 1, 1);
+  }
+  run = group.share(run);
+  if (run.status != Status::ok) return {run.ticket + 1, run.status};
+
+  Draft draft(descriptor);
+  if (draft.needs_fence()) {
+    draft.stage(group, queue, run.slot);
+    group.sync();
+    if (group.leads()) release_to_host();
+  }
+  if (group.leads()) {
+    draft.embed();
+    draft.store(group.team(), queue, run.ticket, run.slot);
+  }
+  group.sync();  // An inline source is free again.
+  return {run.ticket + 1, refusal_in(descriptor)};
+}
+
+template <class Group>
+WV_HOST_DEVICE WV_INLINE Ticket post(const Group& group, const QueueHandle& queue,
+                                     const Operation& operation) {
+  return post_descriptor(group, queue, Draft::plan(operation));
+}
+
+template <class Group>
+WV_HOST_DEVICE WV_INLINE ReceiveTicket post_receive(const Group& group, const QueueHandle& queue,
+                                                    const Span& to) {
+  const Ticket ticket = post_descriptor(group, queue, describe_receive(to));
+  return {ticket.number, to.valid() ? ticket.status : Status::out_of_range};
+}
+
+/// A batch has one slot more than it has operations: the first is its gate.
+template <class Group>
+WV_HOST_DEVICE WV_INLINE Run reserve_batch(const Group& group, const QueueHandle& queue,
+                                           std::uint32_t count) {
+  Run run;
+  if (queue.state == nullptr || count > kMaxBatchSize || count > queue.depth) {
+    const Ticket ticket = post_descriptor(group, queue, refusal(Status::too_large));
+    run.ticket = ticket.number;
+    run.status = ticket.status;
+    return run;
+  }
+  if (group.leads()) run = reserve(group.team(), queue, false, count, count + 1);
+  return group.share(run);
+}
+
+template <class Group>
+WV_HOST_DEVICE WV_INLINE void fill(const Group& group, const QueueHandle& queue, const Run& run,
+                                   std::uint32_t index, const Operation& operation) {
+  if (run.status != Status::ok) return;
+  if (index >= run.count) {
+    publish(&queue.host->abandoned, static_cast<Word>(Status::out_of_range));
+    return;
+  }
+  group.sync();
+  Draft draft(Draft::plan(operation));
+  const Word slot = run.slot + 1 + index;
+  draft.stage(group, queue, slot);
+  if (group.leads()) {
+    draft.embed();
+    draft.store(group.team(), queue, run.ticket + index, slot);
+  }
+  group.sync();
+}
+
+template <class Group>
+WV_HOST_DEVICE WV_INLINE Ticket commit(const Group& group, const QueueHandle& queue,
+                                       const Run& run) {
+  group.sync();
+  if (run.status == Status::ok && group.leads()) {
+    Descriptor gate;
+    gate.kind = DescriptorKind::gate;
+    gate.size = run.count;
+    release_to_host();
+    Draft(gate).store(group.team(), queue, run.ticket, run.slot);
+  }
+  return {run.ticket + run.count, run.status};
+}
+
+}  // namespace wv::detail

@@ -1,0 +1,67 @@
+// The waits of `DeviceQueue`.
+#pragma once
+
+#include <cstdint>
+
+#include "warpverbs/detail/descriptor.hpp"
+#include "warpverbs/detail/wait.hpp"
+#include "warpverbs/operation.hpp"
+#include "warpverbs/timeout.hpp"
+
+namespace wv::detail {
+
+template <class Group>
+WV_HOST_DEVICE Status wait_completion(const Group& group, const QueueHandle& queue, Ticket ticket,
+                                      Timeout timeout) {
+  if (queue.state == nullptr) return Status::closed;
+  if (ticket.status != Status::ok) return ticket.status;
+  return wait_until(group, queue, Goal::completion, &queue.state->completed.value,
+                    completion_word(ticket.number), timeout.nanoseconds_or(queue.timeout));
+}
+
+template <class Group>
+WV_HOST_DEVICE Status wait_all(const Group& group, const QueueHandle& queue, Timeout timeout) {
+  if (queue.state == nullptr) return Status::closed;
+  group.sync();  // So that the count includes what each thread of the group has posted.
+  const Word posted = group.team().broadcast(peek(&queue.state->posted));
+  return wait_completion(group, queue, {posted, Status::ok}, timeout);
+}
+
+template <class Group>
+WV_HOST_DEVICE Status wait_signal(const Group& group, const QueueHandle& queue, Signal signal,
+                                  Word value, Timeout timeout) {
+  if (queue.state == nullptr) return Status::closed;
+  if (signal.word.size() != 8) return Status::out_of_range;
+  if (signal.word.address() % 8 != 0) return Status::misaligned;
+  if (signal.word.kind() == MemoryKind::host) return Status::invalid_argument;
+  return wait_until(group, queue, Goal::signal, signal.word.data<Word>(), value,
+                    timeout.nanoseconds_or(queue.timeout));
+}
+
+template <class Group>
+WV_HOST_DEVICE Received wait_receive(const Group& group, const QueueHandle& queue,
+                                     ReceiveTicket ticket, Timeout timeout) {
+  Received received;
+  received.status = queue.state == nullptr ? Status::closed : ticket.status;
+  if (received.status != Status::ok || ticket.number == 0) return received;
+  received.status = wait_until(group, queue, Goal::receive, &queue.state->received, ticket.number,
+                               timeout.nanoseconds_or(queue.timeout));
+  if (received.status != Status::ok) return received;
+
+  // A later receive may be overwriting the result. It changes the stamp first, so read that last.
+  const auto team = group.team();
+  const ReceiveResult& result = queue.state->results()[(ticket.number - 1) % queue.receive_depth];
+  const Word size_and_immediate = team.broadcast(acquire(&result.size_and_immediate));
+  const Word stamp = team.broadcast(acquire(&result.stamp));
+  if (stamp >> kResultFlagBits != ticket.number) {
+    received.status = Status::expired;
+  } else {
+    received.size = high_half(size_and_immediate);
+    received.immediate = low_half(size_and_immediate);
+    received.has_immediate = (stamp & kResultHasImmediate) != 0;
+    received.was_write = (stamp & kResultWasWrite) != 0;
+  }
+  return group.share(received);
+}
+
+}  // namespace wv::detail
