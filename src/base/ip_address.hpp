@@ -20,6 +20,7 @@ struct IpAddress {
   bool is_v4() const;
   bool is_loopback() const;
   bool is_link_local() const;
+  bool is_unicast() const;  ///< Names one host: no wildcard, multicast or broadcast address.
   std::string to_string() const;
   bool operator==(const IpAddress&) const = default;
 };

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace wv::base {
 
@@ -10,5 +12,9 @@ std::uint32_t unpredictable_u32();
 
 /// Cores that this process may use: its affinity mask, capped by its cgroup's CPU quota.
 std::uint32_t usable_cores();
+
+/// Whole cores, at least one, in the tightest CPU quota over the cgroups that the file `membership`
+/// lists and their ancestors, under `mount`. Nothing if there is no quota.
+std::optional<std::uint32_t> cgroup_cores(const std::string& membership, const std::string& mount);
 
 }  // namespace wv::base

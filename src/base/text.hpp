@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,13 @@ std::uint64_t parse_size(std::string_view what, std::string_view text, std::uint
 /// "250ms", "2.5 s", "10us", "5min", "1h". A bare number is seconds.
 std::chrono::nanoseconds parse_duration(std::string_view what, std::string_view text);
 
+/// From 0 to 1: "0.01", "1e-3" or "1%".
+double parse_probability(std::string_view what, std::string_view text);
+
+/// The candidate that takes the fewest single-letter edits to make from `text`.
+std::string_view nearest(std::string_view text, std::span<const std::string_view> candidates);
+
+/// "512 B", "4 KiB", "1.5 MiB"; "250 ms", "2.5 s". Rounded to two decimals.
 std::string format_size(std::uint64_t bytes);
 std::string format_duration(std::chrono::nanoseconds time);
 

@@ -1,45 +1,31 @@
 // One lane's packets, in batches, over ordinary UDP sockets. One thread at a time may use a link.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "base/file_descriptor.hpp"
 #include "base/ip_address.hpp"
+#include "link/capture.hpp"
 #include "link/interfaces.hpp"
+#include "link/receiver.hpp"
+#include "link/route.hpp"
+#include "link/sender.hpp"
 #include "warpverbs/counters.hpp"
 #include "warpverbs/settings.hpp"
-#include "wire/icrc.hpp"
 #include "wire/packet.hpp"
 
 namespace wv::link {
 
-/// The low bits of a queue number pick its lane; the kernel steers packets by them.
-inline constexpr std::uint32_t kLaneMask = 0xf;
-/// Packets in one send call. Their IPv4 identifications count from 0, so ours are all below this.
-inline constexpr std::uint32_t kMaxBatchPackets = 64;
-/// Room that one receive call needs.
-inline constexpr std::size_t kReceiveSize = 65536;
-
-/// Where one connection's packets go, with all that can be prepared for them.
-class Route;
-
-/// A packet that parsed. Its payload points into the buffer given to `receive`.
-struct Arrival {
-  wire::Packet packet;
-  base::SocketAddress source;
-  bool intact = false;      ///< The ICRC holds, under `ip_id`.
-  std::uint16_t ip_id = 0;  ///< See `wire::Icrc::verify`.
-};
+class FaultInjector;
 
 class UdpLink {
  public:
-  struct Received {
-    std::size_t bytes = 0;              ///< Of the buffer; zero when the socket was empty.
-    std::span<const Arrival> arrivals;  ///< Valid until the next receive call.
-  };
+  using Received = Receiver::Received;
 
   /// Takes the first free port of `settings.ports` and makes a link on it for each of `lanes`, or
   /// just one where the kernel cannot steer. Link i gets the packets whose destination queue
@@ -47,10 +33,14 @@ class UdpLink {
   static std::vector<std::unique_ptr<UdpLink>> open(const Interface& interface,
                                                     const Settings& settings, std::uint32_t lanes);
 
-  const base::SocketAddress& local() const;
-  std::uint64_t receive_buffer() const;  ///< As granted.
-  bool batching() const;
-  int descriptor() const;  ///< Readable when `receive` has something.
+  UdpLink(const UdpLink&) = delete;
+  UdpLink& operator=(const UdpLink&) = delete;
+  ~UdpLink();
+
+  const base::SocketAddress& local() const { return local_; }
+  std::uint64_t receive_buffer() const { return receive_buffer_; }  ///< As granted.
+  bool batching() const { return sender_.batching(); }
+  int descriptor() const { return socket_.get(); }  ///< Readable when `receive` has something.
 
   /// Throws `Error` if no socket can be had. Packets for different lanes of the peer leave from
   /// different source ports, so that the peer's GRO never merges them into one lane's batch.
@@ -68,7 +58,7 @@ class UdpLink {
   void flush();
 
   /// The `errno` of the last refused send since the previous call, or zero.
-  int take_send_error();
+  int take_send_error() { return sender_.take_error(); }
 
   /// One receive call, which may bring a whole batch. `buffer` holds `kReceiveSize` bytes or more.
   /// Malformed packets are counted and left out.
@@ -77,8 +67,22 @@ class UdpLink {
   /// The same on the socket that `route` sends from, where only `return_route` answers arrive.
   Received receive_returned(const Route& route, std::span<std::byte> buffer);
 
-  /// The link's share: packets, calls, send errors and malformed packets.
-  const NicCounters& counters() const;
+  /// The link's share: packets, calls that moved any, send errors and malformed packets.
+  const NicCounters& counters() const { return counters_; }
+
+ private:
+  UdpLink(Interface interface, base::FileDescriptor socket, std::shared_ptr<CaptureFile> capture);
+
+  Interface interface_;
+  base::FileDescriptor socket_;
+  base::SocketAddress local_;
+  std::uint64_t receive_buffer_;
+  std::array<base::FileDescriptor, kLaneMask + 1> sending_sockets_;  ///< By the peer's lane.
+  NicCounters counters_;
+  std::unique_ptr<Capture> capture_;
+  std::unique_ptr<FaultInjector> faults_;
+  Receiver receiver_;
+  Sender sender_;
 };
 
 }  // namespace wv::link

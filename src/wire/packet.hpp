@@ -27,7 +27,7 @@ struct Headers {
   Opcode opcode = Opcode::acknowledge;
   bool ack_request = false;
   bool solicited = false;
-  Syndrome syndrome{};                ///< AETH.
+  Syndrome syndrome{};  ///< AETH.
   std::uint32_t destination_queue = 0;
   Psn psn{};
   std::uint32_t message_number = 0;  ///< AETH: the MSN, 24 bits.
@@ -52,6 +52,11 @@ std::size_t headers_size(Opcode opcode);
 
 constexpr std::size_t padding_for(std::size_t payload_size) { return (0 - payload_size) % 4; }
 
+/// Whether any packet has this many bytes.
+constexpr bool is_packet_size(std::size_t size) {
+  return size >= kBaseHeaderSize + kIcrcSize && size <= kMaxPacketSize && size % 4 == 0;
+}
+
 inline std::size_t packet_size(Opcode opcode, std::size_t payload_size) {
   return headers_size(opcode) + payload_size + padding_for(payload_size) + kIcrcSize;
 }
@@ -65,6 +70,9 @@ std::size_t encode_headers(const Headers& headers, std::size_t payload_size,
 /// the opcode does not have. Of an opcode that it does not know, only the base header is read.
 /// The ICRC is not checked here.
 std::optional<Packet> parse(std::span<const std::byte> bytes);
+
+/// The same without a copy of the result. `packet` is left alone if the bytes are malformed.
+bool parse_into(std::span<const std::byte> bytes, Packet& packet);
 
 /// Whoever carries the packets of one connection away.
 class PacketSink {

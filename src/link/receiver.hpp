@@ -1,0 +1,57 @@
+// Takes batches from a socket, and cuts them into parsed and checked packets.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/ip_address.hpp"
+#include "link/capture.hpp"
+#include "warpverbs/counters.hpp"
+#include "wire/icrc.hpp"
+#include "wire/packet.hpp"
+
+namespace wv::link {
+
+/// Room that one receive call needs.
+inline constexpr std::size_t kReceiveSize = 65536;
+
+/// A packet that parsed. Its payload points into the buffer given to `receive`.
+struct Arrival {
+  wire::Packet packet;
+  base::SocketAddress source;
+  bool intact = false;      ///< The ICRC holds, under `ip_id`.
+  std::uint16_t ip_id = 0;  ///< See `wire::Icrc::verify`.
+};
+
+/// The receiving half of `UdpLink`, which describes the call.
+class Receiver {
+ public:
+  struct Received {
+    std::size_t bytes = 0;              ///< Of the buffer; zero when the socket was empty.
+    std::span<const Arrival> arrivals;  ///< Valid until the next receive call.
+  };
+
+  /// `capture` may be null. It and `counters` must outlive the receiver.
+  Receiver(NicCounters& counters, Capture* capture) : counters_(counters), capture_(capture) {}
+
+  /// `local` is what `socket` is bound to.
+  Received receive(int socket, const base::SocketAddress& local, std::span<std::byte> buffer);
+
+ private:
+  /// The most that Linux puts into one batch, whoever sends it.
+  static constexpr std::size_t kMaxArrivals = 128;
+
+  std::span<const Arrival> cut(std::span<const std::byte> batch, std::size_t segment_size);
+
+  NicCounters& counters_;
+  Capture* capture_;
+  /// The flow of the last batch, which the next one usually shares.
+  base::SocketAddress source_;
+  base::SocketAddress destination_;
+  wire::Icrc icrc_{source_, destination_};
+  std::array<Arrival, kMaxArrivals> arrivals_{};
+};
+
+}  // namespace wv::link

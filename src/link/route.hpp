@@ -1,0 +1,54 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <cstdint>
+#include <cstring>
+
+#include "base/ip_address.hpp"
+#include "wire/icrc.hpp"
+
+namespace wv::link {
+
+/// The low bits of a queue number pick its lane; the kernel steers packets by them.
+inline constexpr std::uint32_t kLaneMask = 0xf;
+
+/// Where one connection's packets go, with all that can be prepared for them. A plain value: the
+/// link that made it owns the socket, and must outlive it.
+class Route {
+ public:
+  /// A route to nowhere, on which every packet is a send error.
+  Route() : Route(-1, {}, {}, 0) {}
+
+  /// `scope` is the interface index, for link-local IPv6.
+  Route(int socket, const base::SocketAddress& source, const base::SocketAddress& peer,
+        std::uint32_t scope)
+      : socket_(socket), source_(source), peer_(peer), icrc_(source, peer) {
+    sockaddr_storage storage{};
+    native_size_ = peer.to_native(storage, scope);
+    std::memcpy(&native_, &storage, sizeof native_);
+  }
+
+  const base::SocketAddress& peer() const { return peer_; }
+  const base::SocketAddress& source() const { return source_; }
+  int descriptor() const { return socket_; }  ///< Readable when `receive_returned` has something.
+
+  const wire::Icrc& icrc() const { return icrc_; }
+  const sockaddr* native() const { return reinterpret_cast<const sockaddr*>(&native_); }
+  socklen_t native_size() const { return native_size_; }
+
+  /// Equal routes can share a batch.
+  bool operator==(const Route& other) const {
+    return socket_ == other.socket_ && peer_ == other.peer_;
+  }
+
+ private:
+  int socket_;
+  base::SocketAddress source_;
+  base::SocketAddress peer_;
+  wire::Icrc icrc_;
+  sockaddr_in6 native_{};  ///< Or the shorter `sockaddr_in`.
+  socklen_t native_size_ = 0;
+};
+
+}  // namespace wv::link

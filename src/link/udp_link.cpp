@@ -1,0 +1,73 @@
+#include "link/udp_link.hpp"
+
+#include <netinet/udp.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "link/fault_injector.hpp"
+#include "link/socket.hpp"
+
+namespace wv::link {
+
+std::vector<std::unique_ptr<UdpLink>> UdpLink::open(const Interface& interface,
+                                                    const Settings& settings, std::uint32_t lanes) {
+  auto sockets = open_lane_sockets(interface, settings, std::min(lanes, kLaneMask + 1));
+  const auto capture = settings.capture.empty() ? nullptr : std::make_shared<CaptureFile>(settings);
+  std::vector<std::unique_ptr<UdpLink>> links;
+  for (base::FileDescriptor& socket : sockets) {
+    std::unique_ptr<UdpLink> link(new UdpLink(interface, std::move(socket), capture));
+    if (settings.faults.any()) {
+      link->faults_ = std::make_unique<FaultInjector>(settings.faults, links.size(), link->sender_);
+    }
+    links.push_back(std::move(link));
+  }
+  return links;
+}
+
+UdpLink::UdpLink(Interface interface, base::FileDescriptor socket,
+                 std::shared_ptr<CaptureFile> capture)
+    : interface_(std::move(interface)),
+      socket_(std::move(socket)),
+      local_(bound_address(socket_.get())),
+      receive_buffer_(
+          static_cast<std::uint64_t>(get_option(socket_.get(), SOL_SOCKET, SO_RCVBUF).value_or(0))),
+      capture_(capture ? std::make_unique<Capture>(std::move(capture)) : nullptr),
+      receiver_(counters_, capture_.get()),
+      // A kernel without UDP_SEGMENT would ignore the request and send a batch as one datagram.
+      sender_(set_option(socket_.get(), SOL_UDP, UDP_SEGMENT, 0), counters_, capture_.get()) {}
+
+UdpLink::~UdpLink() = default;
+
+Route UdpLink::open_route(const base::SocketAddress& peer, std::uint32_t peer_queue) {
+  base::FileDescriptor& socket = sending_sockets_[peer_queue & kLaneMask];
+  if (!socket) socket = open_sending_socket(interface_);
+  return {socket.get(), bound_address(socket.get()), peer, interface_.index};
+}
+
+Route UdpLink::return_route(const base::SocketAddress& peer) const {
+  return {socket_.get(), local_, peer, interface_.index};
+}
+
+bool UdpLink::send(const Route& route, const wire::Headers& headers,
+                   std::span<const std::byte> payload, wire::PacketSink::Payload kind) {
+  if (faults_) [[unlikely]]
+    return faults_->send(route, headers, payload);
+  return sender_.send(route, headers, payload, kind);
+}
+
+void UdpLink::flush() {
+  if (faults_) [[unlikely]]
+    faults_->release();
+  sender_.flush();
+}
+
+UdpLink::Received UdpLink::receive(std::span<std::byte> buffer) {
+  return receiver_.receive(socket_.get(), local_, buffer);
+}
+
+UdpLink::Received UdpLink::receive_returned(const Route& route, std::span<std::byte> buffer) {
+  return receiver_.receive(route.descriptor(), route.source(), buffer);
+}
+
+}  // namespace wv::link
