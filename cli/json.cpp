@@ -1,0 +1,120 @@
+#include "json.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace wv::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <class T>
+Json only_if(bool applies, const T& value) {
+  return applies ? Json(value) : Json();
+}
+
+Json or_null(const std::optional<double>& figure) { return figure ? Json(*figure) : Json(); }
+
+/// Names come from the system and need not be valid UTF-8.
+std::string text_of(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+Json machine_json(const Machine& machine) {
+  const GpuSurvey& cuda = machine.cuda;
+  Json gpus = Json::array();
+  for (const GpuInfo& gpu : cuda.gpus) {
+    gpus.push_back({{"ordinal", gpu.ordinal},
+                    {"name", gpu.name},
+                    {"pci_bus_id", gpu.pci_bus_id},
+                    {"compute_capability", gpu.compute_capability},
+                    {"memory", gpu.memory},
+                    {"usable", gpu.usable}});
+  }
+  return {{"version", WARPVERBS_VERSION},
+          {"host", machine.host},
+          {"system", machine.system},
+          {"cpu", machine.cpu},
+          {"cores", machine.cores},
+          {"rmem_max", only_if(machine.rmem_max != 0, machine.rmem_max)},
+          {"gpus", gpus},
+          {"cuda_driver", only_if(cuda.driver_version != 0, cuda.driver_version)},
+          {"mps", machine.mps},
+          {"why_no_gpu", only_if(!cuda.why_none.empty(), cuda.why_none)}};
+}
+
+Json result_json(const Result& result) {
+  const Case& spec = result.spec;
+  const Figures& figures = result.figures;
+  const bool kernel = spec.from == From::kernel;
+  return {{"test", name(spec.test)},
+          {"path", to_string(result.path)},
+          {"size", spec.size},
+          {"queues", spec.queues},
+          {"gb_per_s", or_null(figures.gb_per_s)},
+          {"mops", or_null(figures.mops)},
+          {"p50_us", or_null(figures.p50_us)},
+          {"p99_us", or_null(figures.p99_us)},
+          {"verified", result.verified},
+          {"mean_us", or_null(figures.mean_us)},
+          {"seconds", figures.seconds},
+          {"from", name(spec.from)},
+          {"memory", name(spec.memory)},
+          {"iterations", spec.iterations},
+          {"batch", spec.batch},
+          {"depth", spec.depth},
+          {"signal", name(spec.signal)},
+          {"scope", only_if(kernel, name(spec.scope))},
+          {"post", only_if(kernel, name(spec.posting))},
+          {"warps", only_if(kernel, spec.warps)},
+          {"run", only_if(kernel && spec.posting == Posting::reserved, spec.run)},
+          {"mtu", result.mtu},
+          {"lanes", result.lanes},
+          {"packets_per_call", figures.packets_per_call},
+          {"retransmitted_packets", figures.retransmitted_packets},
+          {"rnr_naks", figures.rnr_naks},
+          {"mover_launches", figures.mover_launches}};
+}
+
+}  // namespace
+
+std::string info_json(const Info& info) {
+  Json interfaces = Json::array();
+  for (const InterfaceInfo& each : info.interfaces) {
+    interfaces.push_back({{"name", each.name},
+                          {"address", each.ip},
+                          {"up", each.up},
+                          {"link_mtu", each.link_mtu},
+                          {"roce_mtu", only_if(each.roce_mtu != 0, each.roce_mtu)}});
+  }
+  Json rdma_nics = Json::array();
+  for (const RdmaPort& each : info.rdma_ports) {
+    rdma_nics.push_back({{"device", each.device},
+                         {"port", each.port},
+                         {"link_layer", each.link_layer},
+                         {"state", each.state},
+                         {"rate", each.rate}});
+  }
+  const NicInfo& nic = info.nic;
+  const Json path = {{"name", to_string(nic.path)},
+                     {"reason", nic.path_reason},
+                     {"address", nic.ip},
+                     {"interface", nic.interface},
+                     {"port", nic.port},
+                     {"mtu", nic.mtu},
+                     {"lanes", nic.lanes},
+                     {"receive_buffer", nic.receive_buffer},
+                     {"batching", nic.batching}};
+  return text_of({{"machine", machine_json(info.machine)},
+                  {"interfaces", interfaces},
+                  {"rdma_nics", rdma_nics},
+                  {"path", path},
+                  {"advice", info.advice}});
+}
+
+std::string perf_json(const Machine& machine, std::span<const Result> results) {
+  Json rows = Json::array();
+  for (const Result& result : results) rows.push_back(result_json(result));
+  return text_of({{"machine", machine_json(machine)}, {"results", rows}});
+}
+
+}  // namespace wv::cli

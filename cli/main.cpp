@@ -1,0 +1,104 @@
+// The `warpverbs` command: its flags, and its one way of reporting an error.
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <cstdlib>
+
+#include "info.hpp"
+#include "json.hpp"
+#include "perf/perf.hpp"
+#include "warpverbs/error.hpp"
+
+namespace wv::cli {
+namespace {
+
+constexpr int kUsageError = 2;
+
+/// Values stay text here, so that the project's own parsers judge them and word the errors.
+CLI::Option* add_text(CLI::App& command, const char* flag, PerfFlags::Text& text, const char* form,
+                      const char* help) {
+  return command
+      .add_option_function<std::string>(
+          flag, [&text](const std::string& value) { text = value; }, help)
+      ->type_name(form);
+}
+
+void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
+  add_text(perf, "TEST", flags.test, "",
+           "write-bw, read-bw, send-bw, write-lat, read-lat, send-lat or atomic-lat");
+  add_text(perf, "--preset", flags.preset, "gpunetio",
+           "2,048 iterations of 512 writes, 64 B to 4 KiB, 1 and 4 queues, kernel beside CPU");
+  add_text(perf, "--from", flags.from, "cpu|kernel",
+           "Who posts; both with a comma (default: kernel if a GPU is usable)");
+  add_text(perf, "--memory", flags.memory, "host|gpu",
+           "Where the data is (default: gpu if a kernel posts)");
+  add_text(perf, "--path", flags.path, "auto|roce", "The way that the data takes");
+  add_text(
+      perf, "--size", flags.size, "SIZES",
+      "1 B to 2 GiB: 4k, a list 64,4KiB or a doubling range 64-4096 (default: 4k; 8 for -lat)");
+  add_text(perf, "--queues", flags.queues, "COUNTS", "1 to 64, a list or a range (default: 1)");
+  add_text(perf, "--iterations", flags.iterations, "N",
+           "1 to 10000000 (default: 512; 10000 for -lat; fewer for long messages)");
+  add_text(perf, "--batch", flags.batch, "N",
+           "Operations in an iteration of a -bw test, 1 to 65536 (default: 512)");
+  add_text(perf, "--depth", flags.depth, "N", "Of each queue, 1 to 65536 (default: 1024)");
+  add_text(perf, "--signal", flags.signal, "none|add|set", "A signal with each write");
+  add_text(perf, "--scope", flags.scope, "thread|warp|block", "Who makes each call in a kernel");
+  add_text(perf, "--post", flags.post, "single|reserved",
+           "The library picks each slot, or the kernel reserves runs and commits them");
+  add_text(perf, "--warps", flags.warps, "N", "That post to each queue, 1 to 16");
+  add_text(perf, "--run", flags.run, "N", "Slots in a reservation, 1 to 512");
+  perf.add_flag("--verify", flags.verify, "Check every byte at both ends");
+  perf.add_flag("--json", flags.json, "Print JSON in place of the table");
+  add_text(perf, "--listen", flags.listen, "[HOST][:PORT]",
+           "Be the target of one --connect (default: on loopback)")
+      ->expected(0, 1);
+  add_text(perf, "--connect", flags.connect, "HOST[:PORT]", "Run the test against a --listen");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("RDMA from CUDA kernels and CPU threads, over RoCEv2 on any IP network",
+               "warpverbs");
+  app.set_version_flag("--version", "warpverbs " WARPVERBS_VERSION);
+  app.require_subcommand(0, 1);
+
+  bool info_as_json = false;
+  CLI::App* info =
+      app.add_subcommand("info", "Show GPUs, interfaces, the path and how to go faster");
+  info->add_flag("--json", info_as_json, "Print JSON");
+
+  PerfFlags flags;
+  CLI::App* perf = app.add_subcommand("perf", "Measure bandwidth or latency");
+  add_perf_flags(*perf, flags);
+
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command, info or perf,");
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    fmt::print(stderr, "warpverbs: {}; see --help\n", error.what());
+    return kUsageError;
+  }
+  if (info->parsed()) {
+    const Info found = gather_info();
+    fmt::print("{}", info_as_json ? info_json(found) : format_info(found));
+  } else {
+    if (perf->count("--listen") > 0) flags.listen = flags.listen.value_or("");
+    run_perf(flags);
+  }
+  if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+}  // namespace wv::cli
+
+int main(int argc, char** argv) {
+  try {
+    return wv::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "warpverbs: %s\n", error.what());
+    return EXIT_FAILURE;
+  }
+}

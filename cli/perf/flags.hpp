@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace wv::cli {
+
+/// The command line of `warpverbs perf`, as it was typed.
+struct PerfFlags {
+  using Text = std::optional<std::string>;
+
+  Text test, preset;
+  Text from, memory, path;
+  Text size, queues, iterations, batch, depth;
+  Text scope, signal, post, warps, run;
+  Text listen, connect;
+  bool verify = false;
+  bool json = false;
+};
+
+}  // namespace wv::cli
