@@ -8,6 +8,9 @@
 // Every call that waits also moves inbound data into GPU memory for all the queues of this GPU.
 // So wait with these calls rather than spinning on memory, and never read received data through
 // `__ldg` or a `const __restrict__` pointer.
+//
+// Give kernels `__launch_bounds__(threads)`. Left to itself the compiler spends over 128 registers
+// on a wait, and a block of more than 256 threads then fails to launch.
 #pragma once
 
 #include <cstdint>

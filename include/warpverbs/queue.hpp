@@ -111,7 +111,7 @@ class Queue {
 
  private:
   friend class Nic;
-  /// Lets posted operations finish, for at most the queue's timeout, then closes the queue.
+  /// Closes the queue, after letting posted operations finish for as long as they keep moving.
   struct Release {
     void operator()(api::QueueState* state) const noexcept;
   };

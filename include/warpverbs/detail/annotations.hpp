@@ -11,7 +11,7 @@
 #define WV_UNROLL _Pragma("unroll")
 #define WV_NO_UNROLL _Pragma("unroll 1")
 #define WV_INLINE __forceinline__
-#define WV_OUT_OF_LINE __noinline__ inline
+#define WV_OUT_OF_LINE __noinline__ static
 #else
 #define WV_UNROLL
 #define WV_NO_UNROLL

@@ -22,34 +22,26 @@ WV_HOST_DEVICE T* at_address(Word address) {
 
 #ifdef __CUDA_ARCH__
 
-template <Source kSource>
-__device__ WV_INLINE WordPair load_unit(const WordPair* from) {
-  return kSource == Source::caller ? *from : peek_pair(&from->low);
-}
-
-template <Source kSource>
-__device__ WV_INLINE std::byte load_unit(const std::byte* from) {
-  return kSource == Source::caller ? *from : *static_cast<const volatile std::byte*>(from);
-}
-
-/// Copies `count` units, leaving out `gap` units after the first `before_gap`.
-template <Source kSource, std::uint32_t kInFlight, class Unit>
-__device__ WV_INLINE void copy_units(std::uint32_t rank, std::uint32_t threads, Unit* to,
-                                     const Unit* from, std::uint32_t count,
-                                     std::uint32_t before_gap = 0, std::uint32_t gap = 0) {
+/// Each thread takes every `kStride`th vector. A constant stride makes the addresses immediates,
+/// which saves the caller's kernel many registers.
+template <Source kSource, std::uint32_t kStride>
+__device__ WV_INLINE void copy_vectors(WordPair* to, const WordPair* from, int count) {
+  constexpr int kInFlight = kSource == Source::caller ? 4 : 8;
   WV_NO_UNROLL
-  for (std::uint32_t base = rank; base < count; base += kInFlight * threads) {
-    Unit held[kInFlight];
+  for (; count > 0; count -= kInFlight * kStride) {
+    WordPair held[kInFlight];
     WV_UNROLL
-    for (std::uint32_t j = 0; j < kInFlight; ++j) {
-      const std::uint32_t i = base + j * threads;
-      if (i < count) held[j] = load_unit<kSource>(from + i + (i < before_gap ? 0 : gap));
+    for (int j = 0; j < kInFlight; ++j) {
+      held[j] = {};
+      if (j * static_cast<int>(kStride) >= count) continue;
+      held[j] = kSource == Source::caller ? from[j * kStride] : peek_pair(&from[j * kStride].low);
     }
     WV_UNROLL
-    for (std::uint32_t j = 0; j < kInFlight; ++j) {
-      const std::uint32_t i = base + j * threads;
-      if (i < count) to[i + (i < before_gap ? 0 : gap)] = held[j];
+    for (int j = 0; j < kInFlight; ++j) {
+      if (j * static_cast<int>(kStride) < count) to[j * kStride] = held[j];
     }
+    to += kInFlight * kStride;
+    from += kInFlight * kStride;
   }
 }
 
@@ -66,9 +58,22 @@ WV_HOST_DEVICE WV_INLINE void copy([[maybe_unused]] std::uint32_t rank,
   const bool congruent = to_offset == reinterpret_cast<Word>(from) % 16;
   const std::uint32_t head = congruent ? min(size, (16 - to_offset) % 16) : size;
   const std::uint32_t vectors = (size - head) / 16;
-  copy_units<kSource, 8>(rank, threads, reinterpret_cast<WordPair*>(to + head),
-                         reinterpret_cast<const WordPair*>(from + head), vectors);
-  copy_units<kSource, 4>(rank, threads, to, from, size - vectors * 16, head, vectors * 16);
+  WV_NO_UNROLL
+  for (std::uint32_t i = rank; i < size - vectors * 16; i += threads) {
+    const std::uint32_t at = i < head ? i : i + vectors * 16;
+    to[at] =
+        kSource == Source::caller ? from[at] : static_cast<const volatile std::byte*>(from)[at];
+  }
+  auto* wide_to = reinterpret_cast<WordPair*>(to + head);
+  const auto* wide_from = reinterpret_cast<const WordPair*>(from + head);
+  if (threads < 32) {
+    const std::uint32_t share = (vectors + threads - 1) / threads;
+    const int left = static_cast<int>(vectors - rank * share);
+    copy_vectors<kSource, 1>(wide_to + rank * share, wide_from + rank * share,
+                             min(left, static_cast<int>(share)));
+  } else if (rank < 32) {
+    copy_vectors<kSource, 32>(wide_to + rank, wide_from + rank, static_cast<int>(vectors - rank));
+  }
 #else
   std::memcpy(to, from, size);
 #endif

@@ -83,7 +83,7 @@ struct LaneHost {
   JobEntry jobs[kJobs];
   Word done[kJobs];  ///< GPU: at the first job of a finished run, the index after its last.
   Buffer payloads[kSlots];
-  Buffer staging[kStagingBuffers];              ///< What jobs fetch from GPU memory.
+  Buffer staging[kStagingBuffers];                ///< What jobs fetch from GPU memory.
   alignas(128) std::byte inbound[kInboundBytes];  ///< The socket fills it and jobs read it.
 };
 
@@ -118,7 +118,7 @@ struct GpuHost {
 struct GpuState {
   alignas(128) Word attention;  ///< A bit for each lane that probably has unclaimed jobs.
   Word next_scan;               ///< A time; its low bits say at which lane the scan starts.
-  Word mover_busy;  ///< When a mover last ran a job.
+  Word mover_busy;              ///< When a mover last ran a job.
   alignas(128) Word lane_count;
   GpuHost* host;
   LaneState lanes[kMaxLanesPerGpu];
@@ -149,23 +149,13 @@ WV_HOST_DEVICE constexpr Word completion_word(Word completed, Status failure = S
 }
 WV_HOST_DEVICE constexpr Status failure_in(Word word) { return static_cast<Status>(word & 0xff); }
 
-struct ReceiveResult {
-  Word size_and_immediate;
-  Word stamp;  ///< The receive's ticket number, above the flags.
-};
-inline constexpr std::uint32_t kResultFlagBits = 2;
-inline constexpr Word kResultHasImmediate = 1;
-inline constexpr Word kResultWasWrite = 2;
-
-/// A queue's GPU memory. A ring of `receive_depth` results follows it.
+/// A queue's GPU memory. A ring of receive results follows it.
 struct QueueState {
   alignas(128) Word posted;
   Word receives_posted;
   alignas(128) Mirror completed;
-  Word received;  ///< Set by jobs, after the results.
+  Word received;   ///< Set by jobs, after the results.
   Word reporting;  ///< Set while one waiter owns `QueueHost::current`.
-
-  WV_HOST_DEVICE ReceiveResult* results() { return reinterpret_cast<ReceiveResult*>(this + 1); }
 };
 
 struct QueueHandle {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "warpverbs/detail/descriptor.hpp"
+#include "warpverbs/detail/receive_result.hpp"
 #include "warpverbs/detail/wait.hpp"
 #include "warpverbs/operation.hpp"
 #include "warpverbs/timeout.hpp"
@@ -48,20 +48,14 @@ WV_HOST_DEVICE Received wait_receive(const Group& group, const QueueHandle& queu
                                timeout.nanoseconds_or(queue.timeout));
   if (received.status != Status::ok) return received;
 
-  // A later receive may be overwriting the result. It changes the stamp first, so read that last.
   const auto team = group.team();
-  const ReceiveResult& result = queue.state->results()[(ticket.number - 1) % queue.receive_depth];
+  const ReceiveResult& result =
+      results_of(queue.state)[result_index(ticket.number, queue.receive_depth)];
   const Word size_and_immediate = team.broadcast(acquire(&result.size_and_immediate));
-  const Word stamp = team.broadcast(acquire(&result.stamp));
-  if (stamp >> kResultFlagBits != ticket.number) {
-    received.status = Status::expired;
-  } else {
-    received.size = high_half(size_and_immediate);
-    received.immediate = low_half(size_and_immediate);
-    received.has_immediate = (stamp & kResultHasImmediate) != 0;
-    received.was_write = (stamp & kResultWasWrite) != 0;
-  }
-  return group.share(received);
+  const Word flags = team.broadcast(acquire(&result.flags));
+  const Word completed = team.broadcast(peek(&queue.state->received));
+  return group.share(
+      unpack({size_and_immediate, flags}, ticket.number, completed, queue.receive_depth));
 }
 
 }  // namespace wv::detail

@@ -181,7 +181,8 @@ class Server {
     Word others = 0;
     if (!has_home || (steps_++ & 1) != 0) {
       others = hints.low;
-      if (has_home) others = (others | scan_lanes(team, gpu_, hints.high, now)) & ~(Word{1} << home_);
+      if (has_home)
+        others = (others | scan_lanes(team, gpu_, hints.high, now)) & ~(Word{1} << home_);
     }
     Served served = Served::locked_out;
     if (others != 0 || has_home) {

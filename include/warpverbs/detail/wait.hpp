@@ -113,7 +113,8 @@ class Watch {
     publish(&to.address, goal_ == Goal::signal ? reinterpret_cast<Word>(word_) : 0);
     publish(&to.nanoseconds, waited);
     release_to_host();
-    publish(&to.state, 1U << 16 | static_cast<Word>(kind_of(goal_)) << 8 | static_cast<Word>(status));
+    publish(&to.state,
+            1U << 16 | static_cast<Word>(kind_of(goal_)) << 8 | static_cast<Word>(status));
   }
 
   const QueueHandle& queue_;
@@ -154,8 +155,9 @@ WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, 
 #ifdef __CUDACC__
 
 /// What the other warps of a waiting block do until its first warp sets `*over`.
-__device__ __noinline__ inline void help_until(Lanes team, GpuState* gpu, std::uint32_t lane,
-                                               unsigned* over) {
+template <class Team>
+__device__ WV_OUT_OF_LINE void help_until(Team team, GpuState* gpu, std::uint32_t lane,
+                                          unsigned* over) {
   // Starting the turn just before the block's own lane makes that the first choice.
   while (team.broadcast(team.rank() == 0 ? atomicOr(over, 0) : 0) == 0) {
     Server server(gpu, Server::kNoHome, nullptr, lane + kMaxLanesPerGpu - 1);

@@ -1,0 +1,54 @@
+// What the library needs of GPUs. CUDA provides it; tests also provide it with CPU threads, which
+// run the same ring code.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/clock.hpp"
+#include "warpverbs/detail/layout.hpp"
+#include "warpverbs/span.hpp"
+
+namespace wv::gpu {
+
+/// One GPU. Set-up calls throw `Error`, and are never made on a progress thread.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Zeroed, aligned to 256, and freed only with the device, since freeing waits for kernels.
+  /// Pinned memory has the same address on the CPU and the GPU.
+  virtual void* allocate_pinned(std::size_t size) = 0;
+  virtual void* allocate(std::size_t size) = 0;
+
+  /// Writes whole words of GPU memory, and returns when they are there.
+  virtual void upload(void* to, const void* from, std::size_t size) = 0;
+
+  /// Runs `detail::move` on teams numbered from 0, and returns when they have finished.
+  /// Only the mover's thread calls it.
+  virtual void run_mover(detail::GpuState* state, Duration life, Duration linger) = 0;
+};
+
+struct Location {
+  MemoryKind kind = MemoryKind::host;
+  int ordinal = -1;  ///< Of the GPU, for `MemoryKind::gpu`.
+};
+
+class Platform {
+ public:
+  virtual ~Platform() = default;
+
+  /// Throws `Error` for a range that begins in GPU memory and is not all usable.
+  virtual Location locate(std::uint64_t address, std::uint64_t size) = 0;
+
+  /// The calling thread's GPU. Throws an `Error` that says why there is none.
+  virtual int current_ordinal() = 0;
+
+  virtual std::unique_ptr<Device> open(int ordinal) = 0;
+};
+
+/// It loads the driver only when a GPU is first needed.
+std::shared_ptr<Platform> cuda_platform();
+
+}  // namespace wv::gpu

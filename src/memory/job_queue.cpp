@@ -1,0 +1,146 @@
+#include "memory/job_queue.hpp"
+
+#include <cstring>
+
+namespace wv::memory {
+namespace {
+
+using detail::JobEntry;
+using detail::JobHeader;
+using detail::JobKind;
+using detail::kInboundBytes;
+using detail::kJobs;
+
+/// The payloads of writes begin 28 bytes into their packets, so this aligns them to 16.
+constexpr std::size_t kReceiveOffset = 4;
+/// One packet's copies with their alignment, and as much again that a wrap may skip.
+constexpr std::uint64_t kPacketRoom = std::uint64_t{4} * detail::kBufferPayload;
+
+}  // namespace
+
+void JobQueue::attach(detail::LaneHost* host, detail::Word* posted) {
+  host_ = host;
+  posted_word_ = posted;
+  posted_ = retired_ = announced_ = detail::peek(posted);
+  for (detail::Buffer& buffer : host->staging) spare_.push({buffer.bytes, 0});
+  recycle();
+}
+
+std::uint64_t JobQueue::inbound_used() const {
+  return head_ - (idle() ? floor_ : floors_[retired_]);
+}
+
+std::byte* JobQueue::inbound_at(std::uint64_t position) const {
+  return host_->inbound + position % kInboundBytes;
+}
+
+std::uint64_t JobQueue::next_position(std::size_t offset, std::size_t size) const {
+  const std::uint64_t position = head_ + (offset - head_) % 16;
+  const std::uint64_t left = kInboundBytes - position % kInboundBytes;
+  return size <= left ? position : position + left + offset;
+}
+
+std::uint32_t JobQueue::offset_of(const std::byte* pinned) const {
+  return static_cast<std::uint32_t>(pinned - reinterpret_cast<const std::byte*>(host_));
+}
+
+std::span<std::byte> JobQueue::receive_space(std::size_t size) {
+  if (!attached()) return {};
+  // Bytes that no job needs are received over again while they are still in the cache.
+  if (idle()) {
+    head_ = 0;
+  } else if (!floor_needed_) {
+    head_ = floor_;
+  }
+  floor_ = head_;
+  floor_needed_ = false;
+  const std::uint64_t position = next_position(kReceiveOffset, size);
+  if (inbound_used() + (position - head_) + size > kInboundBytes) return {};
+  head_ = position;
+  return {inbound_at(head_), size};
+}
+
+void JobQueue::received(std::size_t size) { head_ += size; }
+
+bool JobQueue::has_room(std::uint32_t jobs, Priority priority) const {
+  const std::uint32_t eighths = priority == Priority::request ? 7 : 8;
+  return attached() && posted_ - retired_ + jobs <= std::uint64_t{kJobs} / 8 * eighths &&
+         inbound_used() + kPacketRoom <= std::uint64_t{kInboundBytes} / 8 * eighths;
+}
+
+JobId JobQueue::post(JobEntry entry) {
+  entry.seal(JobEntry::lap(posted_, kJobs));
+  entry.store(host_->jobs[posted_ % kJobs]);
+  floors_[posted_] = floor_;
+  return ++posted_;
+}
+
+JobId JobQueue::place(std::uint64_t address, std::span<const std::byte> bytes) {
+  const auto size = static_cast<std::uint32_t>(bytes.size());
+  const bool ordered =
+      overlaps_.note(address, size, posted_ + 1, retired_) || is_signal_word(address, size);
+  if (size <= detail::kJobOperands * 8) {
+    JobEntry entry{{JobHeader(JobKind::store, ordered, size, 0).word(), address}};
+    std::memcpy(entry.words + detail::kFirstJobOperand, bytes.data(), size);
+    return post(entry);
+  }
+  const std::byte* source = bytes.data();
+  const auto from = reinterpret_cast<std::uint64_t>(source);
+  const bool in_ring = from - reinterpret_cast<std::uint64_t>(host_->inbound) < kInboundBytes;
+  if (!in_ring || from % 16 != address % 16) {
+    // The CPU realigns a packet far faster than the GPU reads it over the bus byte by byte.
+    const std::uint64_t position = next_position(address % 16, size);
+    source = static_cast<std::byte*>(std::memcpy(inbound_at(position), source, size));
+    head_ = position + size;
+  }
+  floor_needed_ = true;
+  return post({{JobHeader(JobKind::place, ordered, size, offset_of(source)).word(), address}});
+}
+
+void JobQueue::fetch(Staging& to, std::size_t offset, std::uint64_t address, std::uint32_t size) {
+  const JobHeader header(JobKind::fetch, false, size, offset_of(to.bytes + offset));
+  to.job = post({{header.word(), address}});
+}
+
+void JobQueue::atomic(Staging& result, JobKind kind, std::uint64_t address, std::uint64_t operand,
+                      std::uint64_t compare) {
+  overlaps_.note(address, 8, posted_ + 1, retired_);
+  const JobHeader header(kind, true, 8, offset_of(result.bytes));
+  result.job = post({{header.word(), address, operand, compare}});
+}
+
+std::optional<Staging> JobQueue::take_staging() {
+  if (reusable_ == 0 || !retired(spare_.front().job)) return std::nullopt;
+  const Staging staging{spare_.front().bytes, 0};
+  spare_.pop();
+  --reusable_;
+  return staging;
+}
+
+void JobQueue::announce() {
+  if (announced_ == posted_) return;
+  announced_ = posted_;
+  detail::publish(posted_word_, posted_);
+}
+
+bool JobQueue::collect() {
+  const JobId before = retired_;
+  while (!idle()) {
+    const JobId end = detail::acquire(&host_->done[retired_ % kJobs]);
+    if (end <= retired_ || end > posted_) break;
+    retired_ = end;
+  }
+  return retired_ != before;
+}
+
+void JobQueue::cancel(std::uint64_t address, std::uint64_t size) {
+  for (JobId index = retired_; index < posted_; ++index) {
+    JobEntry& shared = host_->jobs[index % kJobs];
+    JobEntry entry{};
+    if (entry.load(shared, JobEntry::lap(index, kJobs)) && entry.words[1] - address < size) {
+      detail::publish(shared.words, entry.words[0] & ~JobHeader::kKindBits);
+    }
+  }
+}
+
+}  // namespace wv::memory

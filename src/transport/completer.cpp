@@ -1,0 +1,245 @@
+#include "transport/completer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
+
+namespace wv::transport {
+namespace {
+
+using wire::AckKind;
+using wire::Family;
+using wire::NakCode;
+
+constexpr std::uint32_t kMostDoublings = 6;
+/// Before asking again for a response that the local GPU had no room for.
+constexpr Duration kGpuPause = std::chrono::milliseconds(1);
+
+Status status_of(NakCode code) {
+  switch (code) {
+    case NakCode::invalid_request:
+      return Status::remote_invalid_request;
+    case NakCode::remote_access_error:
+      return Status::remote_access_error;
+    case NakCode::remote_operation_error:
+      return Status::remote_operation_error;
+    default:
+      return Status::bad_response;
+  }
+}
+
+}  // namespace
+
+void Completer::receive(const wire::Packet& packet, Time now) {
+  const wire::Headers& headers = packet.headers;
+  const bool is_acknowledge = headers.opcode == wire::Opcode::acknowledge;
+  const std::int64_t ahead = headers.psn - (context_.send.first_psn + acknowledged());
+  const Position position = acknowledged() + static_cast<Position>(ahead);
+  if (ahead < 0 || position >= requester_.sent()) {
+    // A late RNR NAK still shows that the peer is alive.
+    if (ahead < 0 && is_acknowledge && headers.syndrome.kind() == AckKind::rnr_nak) silence_ = {};
+    ++context_.counters.stray_responses;
+  } else if (is_acknowledge) {
+    on_acknowledge(headers.syndrome, position, now);
+  } else {
+    on_data(packet, position, now);
+  }
+}
+
+void Completer::on_acknowledge(wire::Syndrome syndrome, Position position, Time now) {
+  const AckKind kind = syndrome.kind();
+  if (kind == AckKind::reserved) {
+    ++context_.counters.stray_responses;
+    return;
+  }
+  // A NAK acknowledges everything before the packet that it names.
+  const bool reached = acknowledge_before(kind == AckKind::ack ? position + 1 : position, now);
+  if (kind == AckKind::rnr_nak) {
+    on_rnr_nak(syndrome, now);
+  } else if (kind == AckKind::nak && syndrome.nak_code() != NakCode::sequence_error) {
+    // The peer's queue has failed, so a read whose response was lost cannot be repeated either.
+    give_up(status_of(syndrome.nak_code()));
+  } else if (kind == AckKind::nak) {
+    ++context_.counters.sequence_naks_received;
+    repair();
+  } else if (!reached) {
+    repair();  // Rule: an acknowledgement that passes an unanswered read or atomic forces a retry.
+  }
+}
+
+void Completer::on_data(const wire::Packet& packet, Position position, Time now) {
+  if (!acknowledge_before(position, now)) return repair();
+  Work& work = queue_[acknowledged_.index];
+  if (work.error != Status::ok) return;
+  const bool is_read = wire::traits(packet.headers.opcode).family == Family::read_response;
+  const std::uint64_t offset = (position - work.first) * context_.mtu();
+  const std::uint64_t size = std::min<std::uint64_t>(context_.mtu(), work.size - offset);
+  if (!work.awaits_data() || is_read != (work.request.verb == Verb::read) ||
+      (is_read && packet.payload.size() != size)) {
+    return give_up(Status::bad_response);
+  }
+  Pieces pieces;
+  if (!pieces.resolve(context_, work.request.local, offset, size, Access::local_write)) {
+    return give_up(Status::local_access_error);
+  }
+  const auto old_value = std::bit_cast<std::array<std::byte, 8>>(packet.headers.operand);
+  const std::optional<memory::JobId> job = pieces.scatter(
+      context_.jobs, is_read ? packet.payload : std::span<const std::byte>(old_value),
+      memory::Priority::response);
+  if (!job) return pause(now, kGpuPause, Status::gpu_stalled);
+  work.job = std::max(work.job, *job);
+  requester_.on_response(work, position);
+  move_to(position + 1, now);
+}
+
+/// Stops short, and returns false, at a read or atomic: only its own response can finish that.
+bool Completer::acknowledge_before(Position position, Time now) {
+  while (acknowledged() < position) {
+    const Work& work = queue_[acknowledged_.index];
+    if (work.awaits_data() || work.error != Status::ok) return false;
+    move_to(std::min(position, work.end()), now);
+  }
+  return true;
+}
+
+void Completer::move_to(Position position, Time now) {
+  window_.on_progress(position - acknowledged());
+  acknowledged_.position = position;
+  if (position == queue_[acknowledged_.index].end()) ++acknowledged_.index;
+  if (requester_.next() < position) requester_.seek(acknowledged_);
+  // Rule: progress resets the retry counters.
+  retries_ = rnr_retries_ = 0;
+  silence_ = {};
+  progress_ = now;
+  deadline_ = kNever;
+  paused_ = repairing_ = false;
+}
+
+/// Go-back-N. Every packet behind a gap reports it, and only the first report counts.
+void Completer::repair() {
+  if (repairing_ || paused_) return;
+  if (!context_.send.patience && !spend_retry()) return;
+  repairing_ = true;
+  window_.on_loss();
+  requester_.seek(acknowledged_);
+  deadline_ = kNever;
+}
+
+void Completer::on_rnr_nak(wire::Syndrome syndrome, Time now) {
+  ++context_.counters.rnr_naks_received;
+  if (paused_) return;
+  const SendAttributes& attributes = context_.send;
+  if (!attributes.patience && attributes.rnr_retry != kRetryForEver &&
+      ++rnr_retries_ > attributes.rnr_retry) {
+    return give_up(Status::peer_slow);
+  }
+  pause(now, syndrome.rnr_delay(), Status::peer_slow);
+}
+
+void Completer::pause(Time now, Duration time, Status if_too_long) {
+  const std::optional<Patience>& patience = context_.send.patience;
+  if (patience && now - progress_ > patience->stall) return give_up(if_too_long);
+  retries_ = 0;
+  silence_ = {};
+  paused_ = true;
+  repairing_ = false;
+  deadline_ = now + time;
+  window_.on_stall();
+  requester_.seek(acknowledged_);
+}
+
+Duration Completer::timeout() const {
+  const Duration first = timeout_duration(context_.send.timeout);
+  const std::optional<Patience>& patience = context_.send.patience;
+  if (!patience) return first;
+  // However short the patience is, the peer gets several chances within it.
+  return std::min(first * (1 << std::min(retries_, kMostDoublings)), patience->silence / 8);
+}
+
+void Completer::on_timeout() {
+  ++context_.counters.timeouts;
+  if (const std::optional<Patience>& patience = context_.send.patience) {
+    // Adding up timeouts leaves out any time for which this process itself was stopped.
+    silence_ += timeout();
+    if (silence_ >= patience->silence) return give_up(Status::peer_dead);
+    ++retries_;
+  } else if (!spend_retry()) {
+    return;
+  }
+  if (retries_ == 1) window_.on_loss();
+  window_.on_stall();
+  repairing_ = true;
+  requester_.seek(acknowledged_);
+}
+
+/// Rule: unlike `rnr_retry`, a `retry_count` of 7 is just seven.
+bool Completer::spend_retry() {
+  if (++retries_ <= context_.send.retry_count) return true;
+  give_up(Status::peer_dead);
+  return false;
+}
+
+void Completer::give_up(Status status) {
+  Work& work = queue_[acknowledged_.index];
+  if (work.error == Status::ok) work.error = status;
+  requester_.seek(acknowledged_);
+  deadline_ = kNever;
+}
+
+Status Completer::run(Turn& turn, Time now) {
+  if (queue_.empty()) return Status::ok;
+  if (progress_ == kNever) progress_ = now;
+  if (now >= deadline_) {
+    deadline_ = kNever;
+    if (!std::exchange(paused_, false)) on_timeout();
+  }
+  // Completing comes first, since it is what a fence waits for.
+  if (const Status status = complete(now); status != Status::ok) return status;
+  if (paused_) return Status::ok;
+  requester_.transmit(turn, acknowledged(), window_.size());
+  if (deadline_ == kNever && requester_.next() != acknowledged() && context_.send.timeout != 0) {
+    deadline_ = now + timeout();
+  }
+  return complete(now);
+}
+
+Status Completer::complete(Time now) {
+  while (queue_.head() != acknowledged_.index && context_.jobs.retired(queue_[queue_.head()].job)) {
+    finish_head(Status::ok);
+    progress_ = now;
+  }
+  if (queue_.empty()) {
+    progress_ = kNever;
+    return Status::ok;
+  }
+  const bool placing = !context_.jobs.retired(queue_[queue_.head()].job);
+  // A failure is held back while jobs may still write the request's buffer.
+  if (const Status error = queue_[queue_.head()].error; error != Status::ok && !placing)
+    return error;
+  const bool fetching = requester_.next() == acknowledged() && requester_.waits_for_gpu();
+  const bool waits_for_gpu = placing || (fetching && !paused_);
+  if (!waits_for_gpu || gpu_wait_ < progress_ || gpu_wait_ == kNever) {
+    gpu_wait_ = waits_for_gpu ? now : kNever;
+  }
+  const std::optional<Patience>& patience = context_.send.patience;
+  const bool stalled = patience && waits_for_gpu && now - gpu_wait_ > patience->stall;
+  return stalled ? Status::gpu_stalled : Status::ok;
+}
+
+void Completer::finish_head(Status status) {
+  const Work& work = queue_[queue_.head()];
+  // Rule: a failed request completes even when it is unsignalled.
+  if (work.request.signalled || status != Status::ok) {
+    completions_.push({.id = work.request.id, .status = status, .size = work.size});
+  }
+  queue_.pop();
+}
+
+void Completer::flush(Status status) {
+  for (; !queue_.empty(); status = Status::flushed) finish_head(status);
+  deadline_ = kNever;
+  requester_.seek({queue_.tail(), requester_.sent()});
+}
+
+}  // namespace wv::transport

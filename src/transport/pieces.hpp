@@ -1,0 +1,84 @@
+// One packet's share of a scatter list, and the ways that bytes move between the two.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "transport/context.hpp"
+#include "transport/work.hpp"
+#include "warpverbs/limits.hpp"
+
+namespace wv::transport {
+
+/// A payload on its way out of GPU memory.
+struct Fetched {
+  memory::Staging staging;
+  std::span<const std::byte> payload;
+};
+
+class Pieces {
+ public:
+  /// Finds `size` bytes from `offset` in `buffers`. False if a key, right or range is wrong.
+  bool resolve(const Context& context, const Buffers& buffers, std::uint64_t offset,
+               std::uint64_t size, Access wanted);
+
+  /// Adds a range that has been checked.
+  void add(std::uint64_t address, std::uint32_t size, memory::Reach reach);
+
+  bool on_gpu() const { return gpu_pieces_ != 0; }
+
+  /// Copies to the host pieces and begins jobs for the others; returns the last job, or zero.
+  /// If there is no room for the jobs it touches nothing and returns nothing.
+  std::optional<memory::JobId> scatter(memory::JobQueue& jobs, std::span<const std::byte> payload,
+                                       memory::Priority priority) const;
+
+  /// Begins collecting the pieces in a staging buffer. Nothing if there is no room now.
+  std::optional<Fetched> fetch(memory::JobQueue& jobs) const;
+
+  /// Sends host pieces as one payload.
+  void send(Turn& turn, wire::Headers& headers, wire::PacketSink::Payload kind) const;
+
+ private:
+  struct Piece {
+    std::uint64_t address;
+    std::uint32_t size;
+    bool on_gpu;
+  };
+  std::span<const Piece> pieces() const { return {pieces_.data(), count_}; }
+
+  std::array<Piece, kMaxSegments> pieces_;  // Left unset: this is made for every packet.
+  std::uint32_t count_ = 0;
+  std::uint32_t gpu_pieces_ = 0;
+};
+
+/// Payloads fetched ahead of the packets that will carry them, in order. A payload is dropped once
+/// sent, and fetched again if it must be resent, so a stalled queue holds no pinned memory.
+class Prefetch {
+ public:
+  explicit Prefetch(memory::JobQueue& jobs) : jobs_(jobs) {}
+  Prefetch(const Prefetch&) = delete;
+  Prefetch& operator=(const Prefetch&) = delete;
+  ~Prefetch() { clear(); }
+
+  /// False if there is no room now.
+  bool begin(const Pieces& pieces);
+
+  bool ready() const { return !fetched_.empty() && jobs_.retired(fetched_.front().staging.job); }
+
+  /// Needs `ready`. The bytes last until the job queue next recycles.
+  std::span<const std::byte> take();
+
+  void clear() {
+    while (!fetched_.empty()) take();
+  }
+
+ private:
+  static constexpr std::size_t kDepth = 256;
+  memory::JobQueue& jobs_;
+  base::Ring<Fetched> fetched_{kDepth};
+};
+
+}  // namespace wv::transport

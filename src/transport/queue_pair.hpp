@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/clock.hpp"
+#include "transport/attributes.hpp"
+#include "transport/context.hpp"
+#include "transport/work.hpp"
+#include "wire/packet.hpp"
+
+namespace wv::transport {
+
+enum class State : std::uint8_t { reset, initialized, ready_to_receive, ready_to_send, error };
+
+/// A reliable-connection queue pair with no socket, clock or thread: packets and the time go in,
+/// packets and a deadline come out. Its owner checks the ICRC and the sender's address, and calls
+/// `transmit` after a post, after a `receive`, after the job queue has collected, and at
+/// `deadline`. One thread at a time.
+class QueuePair {
+ public:
+  /// All the references must outlive it. The two completion queues may be the same one.
+  QueuePair(const Capacity& capacity, const memory::RegionTable& regions, memory::JobQueue& jobs,
+            CompletionQueue& send_completions, CompletionQueue& receive_completions);
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair();
+
+  // The three steps of set-up, in this order. Each throws `Error` in another state, or for an
+  // attribute that is out of range.
+  void initialize(const Protection& protection);
+  void ready_to_receive(const ReceiveAttributes& attributes);
+  void ready_to_send(const SendAttributes& attributes);
+
+  /// Enters the error state and completes all work as flushed.
+  void fail(Status cause);
+
+  /// Forgets all work without completing it, and can be set up again.
+  void reset();
+
+  State state() const { return state_; }
+  Status failure() const { return failure_; }  ///< Why it is in the error state.
+
+  /// Each returns `ok`, `pending` when its queue is full, or `not_connected` when the state is too
+  /// early for it. In the error state work is accepted and completes as flushed.
+  Status post_send(const SendRequest& request);
+  Status post_receive(const ReceiveRequest& request);
+
+  std::uint32_t send_room() const;
+  std::size_t receive_room() const;
+
+  /// Takes an intact packet from the connected peer. Its payload is not used after the call,
+  /// unless it lies in the job queue's receive space.
+  void receive(const wire::Packet& packet, Time now);
+
+  /// Does everything that is due, for one turn. Returns the number of packets sent; call it again
+  /// while that is not zero.
+  std::uint32_t transmit(wire::PacketSink& sink, Time now);
+
+  /// When `transmit` must be called if nothing else happens, or `kNever`. While jobs are running
+  /// it must also be called now and then, to notice a GPU that has stalled.
+  Time deadline() const;
+
+  /// Whether `transmit` can have nothing to do before the next post or packet.
+  bool idle() const;
+  /// Whether the peer is still owed a response or an acknowledgement.
+  bool owes_peer() const;
+  /// Packets acknowledged so far.
+  std::uint64_t progress() const;
+
+  const QueueCounters& counters() const { return context_.counters; }
+
+ private:
+  struct Roles;
+  void require(State state, const char* step) const;
+  void enter_error(Status cause, Status first_send, Status first_receive);
+
+  Capacity capacity_;
+  CompletionQueue& send_completions_;
+  CompletionQueue& receive_completions_;
+  Context context_;
+  std::unique_ptr<Roles> roles_;
+  State state_ = State::reset;
+  Status failure_ = Status::ok;
+};
+
+}  // namespace wv::transport

@@ -1,0 +1,206 @@
+#include "transport/responder.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace wv::transport {
+
+using memory::Priority;
+using memory::Reach;
+using wire::Family;
+using wire::NakCode;
+
+void Responder::receive(const wire::Packet& packet, Time now) {
+  const std::int32_t ahead = packet.headers.psn - expected_;
+  if (ahead < 0) return on_duplicate(packet, now);
+  if (refused_ || retirer_.failed()) return;
+  if (ahead > 0) return on_gap();
+
+  const Verdict verdict = execute(packet);
+  if (verdict == Verdict::not_ready) return answer_not_ready();
+  if (verdict != Verdict::accepted) return refuse(verdict);
+  nak_outstanding_ = false;
+  rnr_naks_in_a_row_ = 0;
+}
+
+/// Rule: a duplicate send or write is acknowledged, and not executed again.
+void Responder::on_duplicate(const wire::Packet& packet, Time now) {
+  ++context_.counters.duplicate_requests;
+  const Family family = wire::traits(packet.headers.opcode).family;
+  if (family == Family::read || family == Family::atomic) {
+    retirer_.repeat(packet.headers);
+  } else if (!refused_) {
+    retirer_.acknowledge(expected_.previous());
+  }
+  retirer_.on_duplicate(now);
+}
+
+/// Rule: a gap draws one NAK, with the expected number, until it is repaired.
+void Responder::on_gap() {
+  ++context_.counters.out_of_sequence_requests;
+  if (nak_outstanding_) return;
+  nak_outstanding_ = true;
+  retirer_.nak(expected_, wire::Syndrome::nak(NakCode::sequence_error));
+}
+
+Responder::Verdict Responder::execute(const wire::Packet& packet) {
+  const wire::OpcodeTraits& traits = wire::traits(packet.headers.opcode);
+  if (traits.family == Family::unsupported || !follows_in_order(traits) ||
+      !has_right_length(packet)) {
+    return Verdict::invalid;
+  }
+  if (!retirer_.has_room()) return Verdict::not_ready;
+  if (traits.payload) return take_data(packet);
+  // Rule: the peer may have only `max_reads` reads and atomics unanswered.
+  if (!retirer_.has_room_to_answer()) return Verdict::invalid;
+  return traits.family == Family::read ? begin_read(packet.headers) : begin_atomic(packet.headers);
+}
+
+/// Rule: a message that has begun is continued, by its own kind of packet, before another begins.
+bool Responder::follows_in_order(const wire::OpcodeTraits& traits) const {
+  return message_ ? !traits.first && traits.family == message_->family : traits.first;
+}
+
+/// Rule: first and middle packets are exactly one MTU, unpadded, and a last one is not empty.
+bool Responder::has_right_length(const wire::Packet& packet) const {
+  const wire::OpcodeTraits& traits = wire::traits(packet.headers.opcode);
+  if (traits.reth && packet.headers.length > kMaxMessageSize) return false;
+  const std::size_t size = packet.payload.size();
+  if (!traits.last) return size == context_.mtu() && packet.padding == 0;
+  return size <= context_.mtu() && (traits.first || size != 0);
+}
+
+Responder::Verdict Responder::take_data(const wire::Packet& packet) {
+  const wire::Headers& headers = packet.headers;
+  const wire::OpcodeTraits& traits = wire::traits(headers.opcode);
+  Message message =
+      message_.value_or(Message{traits.family, headers.address, headers.key, headers.length});
+  const bool is_write = traits.family == Family::write;
+  const Verdict verdict = is_write ? place_write(packet, message) : place_send(packet, message);
+  if (verdict != Verdict::accepted) return verdict;
+
+  message.received += packet.payload.size();
+  message_ = traits.last ? std::nullopt : std::optional(message);
+  if (traits.last) retirer_.count_message();
+  if (traits.last && (!is_write || traits.immediate)) {
+    receives_.fill();
+    retirer_.complete_receive({.has_immediate = traits.immediate,
+                               .was_write = is_write,
+                               .immediate = traits.immediate ? headers.immediate : 0,
+                               .size = static_cast<std::uint32_t>(message.received)});
+  }
+  if (headers.ack_request) retirer_.acknowledge(expected_);
+  expected_ = expected_ + 1;
+  return Verdict::accepted;
+}
+
+Responder::Verdict Responder::place_send(const wire::Packet& packet, const Message& message) {
+  const ReceiveRequest* receive = receives_.current();
+  if (receive == nullptr) return Verdict::not_ready;
+  const std::uint64_t end = message.received + packet.payload.size();
+  if (end > kMaxMessageSize) return Verdict::invalid;
+  if (end > receive->local.size()) return Verdict::receive_too_small;
+  Pieces pieces;
+  if (!pieces.resolve(context_, receive->local, message.received, packet.payload.size(),
+                      Access::local_write)) {
+    return Verdict::bad_receive;
+  }
+  const std::optional<memory::JobId> job =
+      pieces.scatter(context_.jobs, packet.payload, Priority::request);
+  if (!job) return Verdict::not_ready;
+  retirer_.follow(*job);
+  return Verdict::accepted;
+}
+
+Responder::Verdict Responder::place_write(const wire::Packet& packet, const Message& message) {
+  const wire::OpcodeTraits& traits = wire::traits(packet.headers.opcode);
+  const auto size = static_cast<std::uint32_t>(packet.payload.size());
+  const std::uint64_t left = message.length - message.received;
+  if (traits.last ? size != left : size >= left) return Verdict::invalid;
+
+  // Rule: key, domain, rights and range are checked for every packet, since the region may go in
+  // mid-message. Checking all that is left also refuses a long write before any of it lands.
+  const std::uint64_t address = message.address + message.received;
+  const Reach reach = context_.check_remote(message.key, address, left, Access::remote_write);
+  if (reach == Reach::denied) return Verdict::denied;
+  // Rule: a write with an immediate consumes a receive.
+  if (traits.immediate && receives_.current() == nullptr) return Verdict::not_ready;
+
+  const bool is_signal = traits.first && memory::is_signal_word(address, size);
+  if (reach == Reach::host && is_signal) {
+    std::uint64_t value = 0;
+    std::memcpy(&value, packet.payload.data(), sizeof value);
+    retirer_.store_host_word(packet.headers, value);
+    return Verdict::accepted;
+  }
+  if (reach == Reach::host ? retirer_.holds_word_in(address, size)
+                           : is_signal && retirer_.holds_words()) {
+    return Verdict::not_ready;
+  }
+  Pieces pieces;
+  pieces.add(address, size, reach);
+  const std::optional<memory::JobId> job =
+      pieces.scatter(context_.jobs, packet.payload, Priority::request);
+  if (!job) return Verdict::not_ready;
+  retirer_.follow(*job);
+  return Verdict::accepted;
+}
+
+Responder::Verdict Responder::begin_read(const wire::Headers& request) {
+  if (context_.check_remote(request.key, request.address, request.length, Access::remote_read) ==
+      Reach::denied) {
+    return Verdict::denied;
+  }
+  retirer_.count_message();
+  retirer_.answer(request);
+  expected_ = expected_ + context_.packets_for(request.length);
+  return Verdict::accepted;
+}
+
+Responder::Verdict Responder::begin_atomic(const wire::Headers& request) {
+  if (request.address % 8 != 0) return Verdict::invalid;  // Rule: atomics are aligned.
+  const Reach reach = context_.check_remote(request.key, request.address, 8, Access::remote_atomic);
+  if (reach == Reach::denied) return Verdict::denied;
+  memory::Staging result;
+  if (reach == Reach::gpu) {
+    memory::JobQueue& jobs = context_.jobs;
+    if (retirer_.holds_words() || !jobs.has_room(1, Priority::request)) return Verdict::not_ready;
+    const std::optional<memory::Staging> staging = jobs.take_staging();
+    if (!staging) return Verdict::not_ready;
+    result = *staging;
+    const bool adds = request.opcode == wire::Opcode::fetch_add;
+    jobs.atomic(result, adds ? detail::JobKind::fetch_add : detail::JobKind::compare_swap,
+                request.address, request.operand, request.compare);
+  }
+  retirer_.count_message();
+  retirer_.answer(request, result);
+  expected_ = expected_ + 1;
+  return Verdict::accepted;
+}
+
+void Responder::answer_not_ready() {
+  const ReceiveAttributes& attributes = context_.receive;
+  const std::uint32_t longest = std::max(attributes.rnr_timer, attributes.longest_rnr_timer);
+  const std::uint32_t timer = std::min(attributes.rnr_timer + rnr_naks_in_a_row_, longest);
+  if (timer < longest) ++rnr_naks_in_a_row_;
+  nak_outstanding_ = true;  // The packets behind this one are no new gap.
+  retirer_.nak(expected_, wire::Syndrome::rnr_nak(static_cast<std::uint8_t>(timer)));
+}
+
+void Responder::refuse(Verdict verdict) {
+  refused_ = true;
+  if (verdict == Verdict::denied) {
+    ++context_.counters.access_errors;
+    retirer_.refuse(expected_, NakCode::remote_access_error, Status::refused_request);
+  } else if (verdict == Verdict::bad_receive) {
+    retirer_.refuse(expected_, NakCode::remote_operation_error, Status::local_access_error);
+  } else {
+    // Rule: a send too large for its receive fails at both ends.
+    ++context_.counters.invalid_requests;
+    retirer_.refuse(
+        expected_, NakCode::invalid_request,
+        verdict == Verdict::invalid ? Status::refused_request : Status::receive_too_small);
+  }
+}
+
+}  // namespace wv::transport

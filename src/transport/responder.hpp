@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "transport/context.hpp"
+#include "transport/receive_queue.hpp"
+#include "transport/retirer.hpp"
+
+namespace wv::transport {
+
+/// Checks each request and begins it. A packet that fails a check touches no memory.
+class Responder {
+ public:
+  Responder(Context& context, ReceiveQueue& receives, Retirer& retirer)
+      : context_(context), receives_(receives), retirer_(retirer) {}
+
+  /// Call once the receive attributes are set.
+  void start() { expected_ = context_.receive.first_psn; }
+
+  void receive(const wire::Packet& packet, Time now);
+
+ private:
+  enum class Verdict : std::uint8_t {
+    accepted,
+    not_ready,
+    invalid,
+    denied,
+    receive_too_small,
+    bad_receive,
+  };
+
+  /// The send or write whose packets are arriving.
+  struct Message {
+    wire::Family family;
+    std::uint64_t address = 0;
+    std::uint32_t key = 0;
+    std::uint32_t length = 0;
+    std::uint64_t received = 0;
+  };
+
+  void on_duplicate(const wire::Packet& packet, Time now);
+  void on_gap();
+  Verdict execute(const wire::Packet& packet);
+  bool follows_in_order(const wire::OpcodeTraits& traits) const;
+  bool has_right_length(const wire::Packet& packet) const;
+  Verdict take_data(const wire::Packet& packet);
+  Verdict place_send(const wire::Packet& packet, const Message& message);
+  Verdict place_write(const wire::Packet& packet, const Message& message);
+  Verdict begin_read(const wire::Headers& request);
+  Verdict begin_atomic(const wire::Headers& request);
+  void answer_not_ready();
+  void refuse(Verdict verdict);
+
+  Context& context_;
+  ReceiveQueue& receives_;
+  Retirer& retirer_;
+  wire::Psn expected_;
+  std::optional<Message> message_;
+  std::uint32_t rnr_naks_in_a_row_ = 0;
+  bool nak_outstanding_ = false;
+  bool refused_ = false;
+};
+
+}  // namespace wv::transport
