@@ -187,15 +187,7 @@ const Field* find_field(string_view name) {
 string_view nearest_name(string_view name, std::span<const string_view> others = {}) {
   std::vector<string_view> names(others.begin(), others.end());
   for (const Field& field : kFields) names.push_back(field.name);
-  // A name with a word added, as in LOG_LEVEL, is many edits away but clearly meant.
-  string_view longest_inside;
-  for (const string_view known : names) {
-    if (name.find(known) != string_view::npos && known.size() > longest_inside.size()) {
-      longest_inside = known;
-    }
-  }
-  const string_view closest = base::nearest(name, names);
-  return longest_inside.empty() || closest.ends_with(longest_inside) ? closest : longest_inside;
+  return base::nearest(name, names);
 }
 
 void check_count(string_view name, std::uint64_t value, std::uint64_t least, std::uint64_t most) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "base/fail.hpp"
 
@@ -169,10 +170,15 @@ double parse_probability(std::string_view what, std::string_view text) {
 }
 
 std::string_view nearest(std::string_view text, std::span<const std::string_view> candidates) {
+  // A name with a word added, as in "log_level", is many edits away but clearly meant.
+  const auto rank = [text](std::string_view name) {
+    const std::size_t edits = edit_distance(text, name);
+    const bool inside = text.find(name) != std::string_view::npos;
+    return std::pair(inside ? std::min<std::size_t>(edits, 3) : edits, edits);
+  };
   const auto best = std::min_element(
-      candidates.begin(), candidates.end(), [text](std::string_view left, std::string_view right) {
-        return edit_distance(text, left) < edit_distance(text, right);
-      });
+      candidates.begin(), candidates.end(),
+      [&rank](std::string_view left, std::string_view right) { return rank(left) < rank(right); });
   return best == candidates.end() ? std::string_view() : *best;
 }
 

@@ -34,7 +34,7 @@ std::chrono::nanoseconds parse_duration(std::string_view what, std::string_view 
 /// From 0 to 1: "0.01", "1e-3" or "1%".
 double parse_probability(std::string_view what, std::string_view text);
 
-/// The candidate that takes the fewest single-letter edits to make from `text`.
+/// The candidate that was most likely meant by a mistyped `text`.
 std::string_view nearest(std::string_view text, std::span<const std::string_view> candidates);
 
 /// "512 B", "4 KiB", "1.5 MiB"; "250 ms", "2.5 s". Rounded to two decimals.

@@ -1,0 +1,1 @@
+wv_test(base wv_base)
