@@ -1,0 +1,7 @@
+add_executable(first_write first_write/from_cpu.cpp first_write/main.cpp first_write/second_rank.cpp)
+target_link_libraries(first_write PRIVATE warpverbs::warpverbs)
+if(WARPVERBS_HAVE_CUDA)
+  target_sources(first_write PRIVATE first_write/from_kernel.cu)
+else()
+  target_compile_definitions(first_write PRIVATE NO_CUDA_REASON="${WARPVERBS_NO_CUDA_REASON}")
+endif()
