@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <future>
 #include <thread>
@@ -21,6 +22,20 @@ namespace {
 constexpr const char* kLoopback = "127.0.0.1";
 
 void note(std::string_view text) { fmt::print(stderr, "warpverbs: {}\n", text); }
+
+std::string replace_all(std::string text, std::string_view old, std::string_view with) {
+  for (auto at = text.find(old); at != std::string::npos; at = text.find(old, at + with.size())) {
+    text.replace(at, old.size(), with);
+  }
+  return text;
+}
+
+std::chrono::nanoseconds join_timeout_or(std::chrono::nanoseconds fallback) {
+  constexpr const char* kName = "WARPVERBS_JOIN_TIMEOUT";
+  const char* given = std::getenv(kName);  // NOLINT(concurrency-mt-unsafe)
+  return given == nullptr || base::trim(given).empty() ? fallback
+                                                       : base::parse_duration(kName, given);
+}
 
 WorldOptions options_for(int rank, std::string root, const Settings& settings) {
   // Cases travel as plain bytes, so the job's name keeps different versions apart.
@@ -71,10 +86,21 @@ void warn_if_time_sliced(World& world, const std::string& gpu) {
   }
 }
 
+/// The world's messages speak of ranks and their variables, and the user typed a flag.
+World join(const WorldOptions& options) {
+  try {
+    return World(options);
+  } catch (const Error& error) {
+    const char* flag = options.rank == kTargetRank ? "--listen" : "--connect";
+    throw Error(
+        replace_all(replace_all(error.what(), "WARPVERBS_ROOT", flag), "rank 0", "the listener"));
+  }
+}
+
 enum class Peer : std::uint8_t { thread, process };
 
 std::vector<Result> run_end(const WorldOptions& options, std::span<const Case> own, Peer peer) {
-  World world(options);
+  World world = join(options);
   try {
     const std::vector<Case> cases = share(world, own);
     const std::string gpu = prepare(world, cases);
@@ -117,9 +143,10 @@ std::vector<Result> listen(const PerfFlags& flags, const Settings& settings) {
   std::string root(base::trim(flags.listen.value_or("")));
   if (root.empty() || (root.starts_with(':') && !root.starts_with("::"))) root.insert(0, kLoopback);
   WorldOptions options = options_for(kTargetRank, root, settings);
-  options.join_timeout = std::chrono::hours(1);
+  options.join_timeout = join_timeout_or(std::chrono::hours(1));
   options.on_listening = [&root](std::uint16_t port) {
-    note(fmt::format("listening at {} on TCP port {}", root, port));
+    const char* reach = root.starts_with("127.") ? ", on loopback only" : "";
+    note(fmt::format("listening on TCP port {}{}", port, reach));
   };
   return run_end(options, {}, Peer::process);
 }
@@ -131,7 +158,7 @@ std::vector<Result> initiate(const PerfFlags& flags, const Settings& settings) {
   const std::string root(base::trim(*flags.connect));
   if (root.empty()) throw Error("--connect: give the listener's address, as HOST or HOST:PORT");
   WorldOptions options = options_for(kInitiatorRank, root, settings);
-  options.join_timeout = settings.connect_timeout;
+  options.join_timeout = join_timeout_or(std::chrono::seconds(30));
   return run_end(options, plan.cases, Peer::process);
 }
 
