@@ -9,16 +9,20 @@
 
 namespace {
 
+constexpr int kThreads = 256;
+
 // The whole block makes each call. A failure, such as a dead peer, comes back as a status.
-__global__ void write_then_signal(wv::DeviceQueue queue, wv::RemoteSpan to, wv::Span from,
-                                  wv::RemoteSignal arrived, wv::Status* status) {
+__global__ void __launch_bounds__(kThreads)
+    write_then_signal(wv::DeviceQueue queue, wv::RemoteSpan to, wv::Span from,
+                      wv::RemoteSignal arrived, wv::Status* status) {
   const auto block = cooperative_groups::this_thread_block();
   const wv::Ticket ticket = queue.write(block, to, from, wv::then_add(arrived, 1));
   const wv::Status result = queue.wait(block, ticket);
   if (block.thread_rank() == 0) *status = result;
 }
 
-__global__ void wait_for_signal(wv::DeviceQueue queue, wv::Signal arrived, wv::Status* status) {
+__global__ void __launch_bounds__(kThreads)
+    wait_for_signal(wv::DeviceQueue queue, wv::Signal arrived, wv::Status* status) {
   const auto block = cooperative_groups::this_thread_block();
   const wv::Status result = queue.wait(block, arrived, 1);
   // If the result is `ok`, every thread of the block can read the data from here on.
@@ -52,10 +56,10 @@ Words write_from_kernel(wv::World& world, std::span<const std::uint64_t> words) 
   wv::Queue queue = world.connect(1 - world.rank());
 
   if (world.rank() == 0) {
-    write_then_signal<<<1, 256>>>(queue.device(), data.remote(1), data.span(),
-                                  arrived.remote_signal(1, 0), status.get());
+    write_then_signal<<<1, kThreads>>>(queue.device(), data.remote(1), data.span(),
+                                       arrived.remote_signal(1, 0), status.get());
   } else {
-    wait_for_signal<<<1, 256>>>(queue.device(), arrived.signal(0), status.get());
+    wait_for_signal<<<1, kThreads>>>(queue.device(), arrived.signal(0), status.get());
   }
   check(cudaGetLastError());
 
