@@ -1,0 +1,108 @@
+#include "world/session.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace wv::world {
+namespace {
+
+Settings completed(Settings settings, const Joined& joined) {
+  if (settings.address.empty()) settings.address = joined.nic_address;
+  if (settings.local_ranks == 1) settings.local_ranks = joined.start.local_ranks;
+  return settings;
+}
+
+}  // namespace
+
+Session::Session(const WorldOptions& options, Joined joined)
+    : rank_(options.rank),
+      size_(options.size),
+      collective_timeout_(options.collective_timeout),
+      linger_time_(
+          std::clamp(options.settings.timeout, Duration(0), Duration(Timeout::kMaxNanoseconds))),
+      uplink_(std::move(joined.uplink)) {
+  if (rank_ == 0) hub_ = std::make_unique<Hub>(std::move(joined.ranks));
+  try {
+    nic_ = std::make_unique<Nic>(completed(options.settings, joined));
+    connector_ = std::make_unique<Connector>(*nic_, uplink_, rank_, size_);
+  } catch (const std::exception& error) {
+    nic_error_ = error.what();
+  }
+  uplink_.start({.on_message = [this](Message& message) { on_message(message); },
+                 .on_closed = [this] { on_closed(); }});
+}
+
+// The service thread calls the connector, whose workers send on the uplink. So the thread stops
+// first, and the uplink is destroyed after the connector.
+Session::~Session() { uplink_.stop(); }
+
+void Session::start() { collect({.collective = Collective::start, .error = nic_error_}); }
+
+std::vector<std::string> Session::collect(Contribution contribution) {
+  const std::unique_lock call(calling_, std::try_to_lock);
+  if (!call) {
+    base::fail("two threads of rank {} made collective calls at once. Make one at a time.", rank_);
+  }
+  std::unique_lock lock(mutex_);
+  if (!lost_.empty()) throw Error(lost_);
+  uplink_.send(std::move(contribution));
+
+  const auto answered = [&] { return answer_.has_value() || !lost_.empty(); };
+  if (!changed_.wait_for(lock, collective_timeout_, answered)) {
+    uplink_.send(Overdue{static_cast<std::uint64_t>(collective_timeout_.count())});
+    if (!changed_.wait_for(lock, kOverdueGrace, answered)) {
+      lost_ = fmt::format("rank 0 has not answered for {}. Check that it has not been stopped.",
+                          base::format_duration(collective_timeout_ + kOverdueGrace));
+    }
+  }
+  std::optional<Message> answer = std::exchange(answer_, std::nullopt);
+  if (!answer) throw Error(lost_);
+  if (const auto* failure = std::get_if<Failure>(&*answer)) throw Error(failure->text);
+  return std::move(std::get<Gathered>(*answer).parts);
+}
+
+void Session::leave() {
+  linger_deadline_ = now() + linger_time_;
+  uplink_.send(Leave());
+}
+
+void Session::linger() {
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, linger_deadline_, [&] { return !lost_.empty(); });
+}
+
+void Session::on_message(Message& message) {
+  const auto* gathered = std::get_if<Gathered>(&message);
+  if (gathered != nullptr && std::ssize(gathered->parts) != size_) {
+    base::fail("rank 0 sent {} parts for {} ranks.", gathered->parts.size(), size_);
+  }
+  if (gathered != nullptr || std::holds_alternative<Failure>(message)) {
+    const std::lock_guard lock(mutex_);
+    answer_ = std::move(message);
+    changed_.notify_all();
+    return;
+  }
+  if (!connector_) return;
+  if (auto* offer = std::get_if<Offer>(&message)) {
+    connector_->on_offer(std::move(*offer));
+  } else if (const auto* outcome = std::get_if<Outcome>(&message)) {
+    connector_->on_outcome(*outcome);
+  } else if (const auto* gone = std::get_if<Gone>(&message)) {
+    connector_->on_gone(gone->rank, gone->reason);
+  }
+}
+
+void Session::on_closed() {
+  const std::string reason =
+      "rank 0 died, was cut off, or destroyed its World too early. Look at its output.";
+  if (connector_) connector_->on_closed(reason);
+  const std::lock_guard lock(mutex_);
+  lost_ = reason;
+  changed_.notify_all();
+}
+
+}  // namespace wv::world
