@@ -27,8 +27,8 @@ constexpr std::uint64_t kMinReceiveBuffer = 64U << 10;
 constexpr std::uint64_t kMaxReceiveBuffer = 1U << 30;
 constexpr std::chrono::nanoseconds kLongestTimeout(Timeout::kMaxNanoseconds);
 
-constexpr auto kWorldNames =
-    std::to_array<string_view>({"rank", "world_size", "root", "job", "join_timeout"});
+constexpr auto kWorldNames = std::to_array<string_view>(
+    {"rank", "world_size", "root", "job", "join_timeout", "collective_timeout"});
 constexpr auto kBuildNames =
     std::to_array<string_view>({"cuda", "tests", "werror", "sanitize", "fuzz"});
 
