@@ -133,13 +133,24 @@ bool JobQueue::collect() {
   return retired_ != before;
 }
 
+bool JobQueue::touches(JobId index, std::uint64_t address, std::uint64_t size) const {
+  JobEntry entry{};
+  return entry.load(host_->jobs[index % kJobs], JobEntry::lap(index, kJobs)) &&
+         entry.words[1] - address < size;
+}
+
+JobId JobQueue::last_touching(std::uint64_t address, std::uint64_t size) const {
+  for (JobId job = posted_; job > retired_; --job) {
+    if (touches(job - 1, address, size)) return job;
+  }
+  return 0;
+}
+
 void JobQueue::cancel(std::uint64_t address, std::uint64_t size) {
   for (JobId index = retired_; index < posted_; ++index) {
-    JobEntry& shared = host_->jobs[index % kJobs];
-    JobEntry entry{};
-    if (entry.load(shared, JobEntry::lap(index, kJobs)) && entry.words[1] - address < size) {
-      detail::publish(shared.words, entry.words[0] & ~JobHeader::kKindBits);
-    }
+    if (!touches(index, address, size)) continue;
+    detail::Word* header = host_->jobs[index % kJobs].words;
+    detail::publish(header, detail::peek(header) & ~JobHeader::kKindBits);
   }
 }
 

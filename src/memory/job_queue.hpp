@@ -69,11 +69,15 @@ class JobQueue {
   JobId last_posted() const { return posted_; }
   JobId last_retired() const { return retired_; }
 
+  /// The last job on this range that has not retired, or zero.
+  JobId last_touching(std::uint64_t address, std::uint64_t size) const;
+
   /// Turns the jobs on this range into nothing, unless GPU code has already read them.
   void cancel(std::uint64_t address, std::uint64_t size);
 
  private:
   JobId post(detail::JobEntry entry);
+  bool touches(JobId index, std::uint64_t address, std::uint64_t size) const;
   std::uint64_t inbound_used() const;
   std::byte* inbound_at(std::uint64_t position) const;
   /// The first position from the head with `offset` within 16 and `size` bytes before the end.
