@@ -7,11 +7,6 @@ target_compile_definitions(wv_headers INTERFACE WARPVERBS_HAVE_CUDA=$<BOOL:${WAR
 
 function(wv_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
-  if(NOT sources)
-    add_library(wv_${name} INTERFACE)
-    target_link_libraries(wv_${name} INTERFACE wv_headers ${ARGN})
-    return()
-  endif()
   add_library(wv_${name} STATIC ${sources})
   target_link_libraries(wv_${name} PUBLIC wv_headers ${ARGN})
 endfunction()
@@ -26,6 +21,25 @@ wv_layer(nic wv_transport wv_link)
 wv_layer(gpu wv_nic wv_cuda)
 wv_layer(api wv_gpu)
 wv_layer(world wv_api)
+
+if(WARPVERBS_HAVE_CUDA)
+  # The driver is loaded at run time, so only its header is needed.
+  target_include_directories(wv_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+
+  # The mover becomes a fat binary, which one source file embeds.
+  add_library(wv_mover OBJECT gpu/mover.cu)
+  target_link_libraries(wv_mover PRIVATE wv_headers)
+  target_compile_options(wv_mover PRIVATE --fatbin)
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/mover.fatbin)
+  add_custom_command(OUTPUT ${image}
+                     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:wv_mover> ${image}
+                     DEPENDS wv_mover $<TARGET_OBJECTS:wv_mover>)
+  target_sources(wv_gpu PRIVATE ${image})
+  set_source_files_properties(gpu/cuda_device.cpp PROPERTIES OBJECT_DEPENDS ${image}
+                              COMPILE_DEFINITIONS "WARPVERBS_MOVER_IMAGE=\"${image}\"")
+else()
+  target_compile_definitions(wv_cuda PRIVATE "WARPVERBS_NO_CUDA_REASON=\"${WARPVERBS_NO_CUDA_REASON}\"")
+endif()
 
 add_library(warpverbs INTERFACE)
 target_link_libraries(warpverbs INTERFACE wv_world)

@@ -15,7 +15,7 @@ namespace wv {
 
 class DeviceQueue;
 namespace api {
-class QueueState;
+struct QueueState;
 }
 
 /// One end of a reliable connection, from `Nic::create_queue` or `World::connect`.

@@ -8,7 +8,7 @@
 namespace wv {
 
 namespace api {
-class RegionState;
+struct RegionState;
 }
 
 /// What may be done to a region. Sending from it and writing from it are always allowed.

@@ -9,6 +9,7 @@
 #include "warpverbs/detail/ordering.hpp"
 #include "warpverbs/limits.hpp"
 #include "warpverbs/status.hpp"
+#include "warpverbs/wait_kind.hpp"
 
 // NOLINTBEGIN(*-avoid-c-arrays): kernels cannot call the members of std::array.
 namespace wv::detail {
@@ -125,12 +126,16 @@ struct GpuState {
 };
 
 struct WaitRecord {
-  Word state;  ///< Zero, or `1 << 16 | kind << 8 | status`.
+  Word state;  ///< Zero, or a `wait_state`.
   Word wanted;
   Word seen;
   Word address;
   Word nanoseconds;
 };
+
+WV_HOST_DEVICE constexpr Word wait_state(WaitKind kind, Status status) {
+  return Word{1} << 16 | static_cast<Word>(kind) << 8 | static_cast<Word>(status);
+}
 
 /// A queue's pinned memory. The CPU writes the first line and the GPU the second.
 struct QueueHost {

@@ -23,6 +23,10 @@ WV_HOST_DEVICE constexpr Word result_index(Word ticket, std::uint32_t depth) {
   return ticket % result_count(depth);
 }
 
+constexpr Word queue_state_size(std::uint32_t depth) {
+  return sizeof(QueueState) + result_count(depth) * sizeof(ReceiveResult);
+}
+
 WV_HOST_DEVICE inline ReceiveResult* results_of(QueueState* state) {
   return reinterpret_cast<ReceiveResult*>(state + 1);
 }

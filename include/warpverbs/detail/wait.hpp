@@ -113,8 +113,7 @@ class Watch {
     publish(&to.address, goal_ == Goal::signal ? reinterpret_cast<Word>(word_) : 0);
     publish(&to.nanoseconds, waited);
     release_to_host();
-    publish(&to.state,
-            1U << 16 | static_cast<Word>(kind_of(goal_)) << 8 | static_cast<Word>(status));
+    publish(&to.state, wait_state(kind_of(goal_), status));
   }
 
   const QueueHandle& queue_;

@@ -1,0 +1,21 @@
+#include "warpverbs/region.hpp"
+
+#include "api/state.hpp"
+
+namespace wv {
+
+void Region::Release::operator()(api::RegionState* state) const noexcept {
+  state->nic->path().remove_region(state->span.key(), state->registration);
+  delete state;
+}
+
+Span Region::span() const noexcept { return state_ ? state_->span : Span(); }
+
+RemoteSpan Region::remote() const noexcept {
+  const Span local = span();
+  RemoteSpan remote(local.address(), local.size(), local.key());
+  remote.bounds_known_ = true;
+  return remote;
+}
+
+}  // namespace wv

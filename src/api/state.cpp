@@ -1,0 +1,47 @@
+#include "api/state.hpp"
+
+#include <utility>
+
+#include "base/fail.hpp"
+
+namespace wv::api {
+namespace {
+
+const Settings& validated(const Settings& settings) {
+  settings.validate();
+  return settings;
+}
+
+}  // namespace
+
+NicState::NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform)
+    : settings_(validated(settings)),
+      platform_(std::move(platform)),
+      path_(nic::open_path(settings_)) {}
+
+const gpu::Binding& NicState::bind(std::optional<int> ordinal) {
+  const std::lock_guard lock(mutex_);
+  if (!binding_) {
+    const int chosen = ordinal ? *ordinal : platform_->current_ordinal();
+    auto binding =
+        std::make_unique<gpu::Binding>(gpu::Runtime::of(platform_, chosen, settings_.log));
+    binding->attach(*path_);
+    binding_ = std::move(binding);
+    bound_.store(binding_.get());
+  }
+  const int bound = binding_->runtime().ordinal();
+  if (ordinal && *ordinal != bound) {
+    base::fail("this NIC serves GPU {}, and the memory is on GPU {}; make a NIC for each GPU",
+               bound, *ordinal);
+  }
+  return *binding_;
+}
+
+void NicState::require_domain(ProtectionDomain domain) const {
+  if (domain.number > last_domain_.load()) {
+    base::fail("this NIC has no protection domain {}; get one from Nic::create_domain",
+               domain.number);
+  }
+}
+
+}  // namespace wv::api

@@ -1,0 +1,55 @@
+// What stands behind the public `Nic`, `Region` and `Queue`.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "gpu/binding.hpp"
+#include "nic/path.hpp"
+
+namespace wv::api {
+
+class NicState {
+ public:
+  NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform);
+
+  const Settings& settings() const { return settings_; }
+  nic::Path& path() const { return *path_; }
+  gpu::Platform& platform() const { return *platform_; }
+
+  /// Binds the NIC to this GPU, or to the calling thread's. Throws `Error` if it has another.
+  const gpu::Binding& bind(std::optional<int> ordinal);
+  /// Null until then. It never blocks, even while another thread is inside the driver.
+  const gpu::Binding* binding() const { return bound_.load(); }
+
+  ProtectionDomain create_domain() { return {++last_domain_}; }
+  /// Throws `Error` for a domain that this NIC did not make.
+  void require_domain(ProtectionDomain domain) const;
+
+ private:
+  const Settings settings_;
+  const std::shared_ptr<gpu::Platform> platform_;
+  std::mutex mutex_;
+  std::unique_ptr<gpu::Binding> binding_;
+  std::atomic<const gpu::Binding*> bound_{nullptr};
+  std::atomic<std::uint32_t> last_domain_{0};
+  const std::unique_ptr<nic::Path> path_;  // Last, so that its threads end first.
+};
+
+struct RegionState {
+  std::shared_ptr<NicState> nic;
+  memory::Registration registration;
+  Span span;
+};
+
+struct QueueState {
+  std::shared_ptr<NicState> nic;
+  QueueOptions options;
+  std::mutex mutex;
+  std::optional<gpu::Handle> handle;
+  std::unique_ptr<nic::PathQueue> queue;  // Last, so that it closes before its handle goes.
+};
+
+}  // namespace wv::api

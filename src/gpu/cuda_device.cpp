@@ -1,0 +1,142 @@
+#include "gpu/cuda_device.hpp"
+
+#if WARPVERBS_HAVE_CUDA
+
+#include <array>
+#include <cstring>
+#include <functional>
+#include <vector>
+
+#include "cuda/driver.hpp"
+
+// The fat binary that the build made from mover.cu.
+asm(".pushsection .rodata\n"
+    ".balign 64\n"
+    ".globl warpverbs_mover_image\n"
+    ".hidden warpverbs_mover_image\n"
+    "warpverbs_mover_image:\n"
+    ".incbin \"" WARPVERBS_MOVER_IMAGE
+    "\"\n"
+    ".popsection\n");
+extern "C" const unsigned char warpverbs_mover_image[];  // NOLINT(*-avoid-c-arrays)
+
+namespace wv::gpu {
+namespace {
+
+/// Small blocks fit beside the application's, and there is a warp for each lane that there can be.
+constexpr unsigned kMoverThreads = 128;
+constexpr unsigned kMoverBlocks = kMaxLanesPerGpu * 32 / kMoverThreads;
+
+/// Undoes set-up steps in reverse, inside their context.
+class Cleanups {
+ public:
+  explicit Cleanups(const cuda::PrimaryContext& context) : context_(context) {}
+  Cleanups(const Cleanups&) = delete;
+  Cleanups& operator=(const Cleanups&) = delete;
+  ~Cleanups() {
+    const cuda::ContextScope scope(context_);
+    for (; !steps_.empty(); steps_.pop_back()) steps_.back()();
+  }
+
+  template <class Handle>
+  void add(CUresult (*release)(Handle), Handle handle) {
+    steps_.emplace_back([release, handle] { release(handle); });
+  }
+
+ private:
+  const cuda::PrimaryContext& context_;
+  std::vector<std::function<void()>> steps_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal) : context_(ordinal) {
+    const cuda::ContextScope scope(context_);
+    CUmodule module = nullptr;
+    api_.check(api_.cuModuleLoadData(&module, warpverbs_mover_image),
+               "load the mover kernel (is this GPU in CMAKE_CUDA_ARCHITECTURES?)");
+    cleanups_.add(api_.cuModuleUnload, module);
+    api_.check(api_.cuModuleGetFunction(&mover_, module, "warpverbs_mover"),
+               "find the mover kernel");
+    int registers = 0;  // Asking loads a kernel that the driver would otherwise load lazily.
+    api_.check(api_.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, mover_),
+               "load the mover kernel");
+    setup_stream_ = make_stream();
+    mover_stream_ = make_stream();
+    api_.check(api_.cuEventCreate(&mover_done_, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING),
+               "make a CUDA event");
+    cleanups_.add(api_.cuEventDestroy, mover_done_);
+  }
+
+  void* allocate_pinned(std::size_t size) override {
+    const cuda::ContextScope scope(context_);
+    void* memory = nullptr;
+    api_.check(
+        api_.cuMemHostAlloc(&memory, size, CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
+        "pin host memory for the NIC (fewer WARPVERBS_LANES need less)");
+    cleanups_.add(api_.cuMemFreeHost, memory);
+    return std::memset(memory, 0, size);
+  }
+
+  void* allocate(std::size_t size) override {
+    const cuda::ContextScope scope(context_);
+    CUdeviceptr memory = 0;
+    api_.check(api_.cuMemAlloc(&memory, size), "allocate GPU memory for the NIC");
+    cleanups_.add(api_.cuMemFree, memory);
+    finish(api_.cuMemsetD8Async(memory, 0, size, setup_stream_));
+    return reinterpret_cast<void*>(memory);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void upload(void* to, const void* from, std::size_t size) override {
+    const cuda::ContextScope scope(context_);
+    finish(api_.cuMemcpyHtoDAsync(reinterpret_cast<CUdeviceptr>(to), from, size, setup_stream_));
+  }
+
+  void run_mover(detail::GpuState* state, Duration life, Duration linger) override {
+    const cuda::ContextScope scope(context_);
+    std::int64_t life_count = life.count();
+    std::int64_t linger_count = linger.count();
+    std::array<void*, 3> arguments{&state, &life_count, &linger_count};
+    const auto check = [this](CUresult result) { api_.check(result, "run the mover kernel"); };
+    check(api_.cuLaunchKernel(mover_, kMoverBlocks, 1, 1, kMoverThreads, 1, 1, 0, mover_stream_,
+                              arguments.data(), nullptr));
+    check(api_.cuEventRecord(mover_done_, mover_stream_));
+    check(api_.cuEventSynchronize(mover_done_));
+  }
+
+ private:
+  /// Ahead of the application's streams, and not tied to its default one.
+  CUstream make_stream() {
+    int lowest = 0;
+    int highest = 0;
+    CUstream stream = nullptr;
+    api_.check(api_.cuCtxGetStreamPriorityRange(&lowest, &highest), "make a CUDA stream");
+    api_.check(api_.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, highest),
+               "make a CUDA stream");
+    cleanups_.add(api_.cuStreamDestroy, stream);
+    return stream;
+  }
+
+  void finish(CUresult begun) {
+    api_.check(begun == CUDA_SUCCESS ? api_.cuStreamSynchronize(setup_stream_) : begun,
+               "set up the NIC's GPU memory");
+  }
+
+  const cuda::Driver& api_ = cuda::driver();
+  cuda::PrimaryContext context_;
+  Cleanups cleanups_{context_};
+  CUfunction mover_ = nullptr;
+  CUstream setup_stream_ = nullptr;
+  CUstream mover_stream_ = nullptr;
+  CUevent mover_done_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda_device(int ordinal) {
+  return std::make_unique<CudaDevice>(ordinal);
+}
+
+}  // namespace wv::gpu
+
+#endif

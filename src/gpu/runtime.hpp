@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "gpu/mover_thread.hpp"
+#include "gpu/platform.hpp"
+#include "nic/path.hpp"
+
+namespace wv::gpu {
+
+/// What all the NICs of a process share on one GPU: the table through which any waiter finds any
+/// lane, the mover, and the memory of lanes and queues. That memory is handed round and never
+/// freed early: a kernel of one NIC may be looking at another's, and freeing waits for kernels.
+class Runtime {
+ public:
+  /// The one for this GPU, which lives while anyone holds it.
+  static std::shared_ptr<Runtime> of(const std::shared_ptr<Platform>& platform, int ordinal,
+                                     LogLevel log);
+
+  Runtime(std::shared_ptr<Platform> platform, int ordinal, LogLevel log);
+
+  /// Returns an index for `lane`. Throws `Error` past `kMaxLanesPerGpu`.
+  std::uint32_t take_lane();
+  /// Once no progress thread uses it.
+  void give_back_lane(std::uint32_t index);
+  nic::GpuLane lane(std::uint32_t index);
+
+  nic::KernelPort take_port(std::uint32_t receive_depth);
+  /// Once its queue is closed.
+  void give_back_port(const nic::KernelPort& port, std::uint32_t receive_depth);
+
+  int ordinal() const { return ordinal_; }
+  detail::GpuState* state() const { return state_; }
+  std::uint64_t mover_launches() const { return mover_.launches(); }
+
+ private:
+  /// Hands out pieces of larger blocks, since each allocation costs a trip into the driver.
+  struct Arena {
+    std::byte* next = nullptr;
+    std::size_t left = 0;
+  };
+  void* carve(Arena& arena, std::size_t size, void* (Device::*allocate)(std::size_t));
+  bool reset_if_finished(std::uint32_t index);
+
+  const std::shared_ptr<Platform> platform_;
+  const int ordinal_;
+  const std::unique_ptr<Device> device_;
+  detail::GpuHost* const host_;
+  detail::GpuState* const state_;
+
+  std::mutex mutex_;
+  std::vector<detail::LaneHost*> lanes_;
+  std::vector<std::uint32_t> spare_lanes_;
+  std::map<std::uint32_t, std::deque<nic::KernelPort>> spare_ports_;  ///< By receive depth.
+  Arena pinned_arena_;
+  Arena gpu_arena_;
+
+  MoverThread mover_;
+};
+
+}  // namespace wv::gpu

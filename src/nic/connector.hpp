@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "link/interfaces.hpp"
+#include "nic/progress.hpp"
+#include "warpverbs/address.hpp"
+
+namespace wv::nic {
+
+/// Connects a queue: checks the route, probes the path if the peer is ours, and settles the MTU,
+/// which is at most `largest_mtu`. It blocks, and throws an `Error` that names the cause.
+void connect(Progress& progress, Connection& connection, const link::Interface& interface,
+             std::uint32_t largest_mtu, const Address& peer);
+
+}  // namespace wv::nic

@@ -1,0 +1,195 @@
+#include "nic/lane.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace wv::nic {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A waiting kernel takes a job in a few microseconds. One that is older has no such kernel.
+constexpr Duration kMoverGrace = 50us;
+constexpr Duration kKernelCheckPeriod = 10ms;
+/// These bound one poll, so that receiving and sending take turns.
+constexpr std::size_t kPacketsPerPoll = 60;
+constexpr std::uint32_t kSlotsPerPoll = detail::kSlots / Lane::kPollsToEmptyRing;
+
+}  // namespace
+
+Lane::Lane(const Settings& settings, const memory::RegionTable& regions,
+           std::unique_ptr<link::UdpLink> link)
+    : settings_(settings), regions_(regions), link_(std::move(link)), buffer_(link::kReceiveSize) {}
+
+Connection* Lane::add(const Identity& identity, const QueueOptions& options) {
+  if (connections_.contains(identity.number)) return nullptr;
+  // So that the data path never allocates.
+  if (active_.capacity() <= connections_.size()) active_.reserve(2 * connections_.size() + 1);
+  auto connection = std::make_unique<Connection>(
+      LaneResources{settings_, regions_, jobs_, *link_, counters_}, identity, options);
+  return connections_.emplace(identity.number, std::move(connection)).first->second.get();
+}
+
+void Lane::remove(Connection& connection) {
+  answer_rings();
+  connection.fail(Status::closed);
+  connection.report();
+  if (const KernelSource* kernel = connection.kernel()) {
+    kernel->cancel_results(jobs_);
+    slots_.forget(*kernel);
+    std::erase(with_kernels_, &connection);
+  }
+  std::erase(active_, &connection);
+  last_found_ = nullptr;
+  connections_.erase(connection.identity().number);
+}
+
+void Lane::attach(const GpuLane& gpu) {
+  slots_.attach(gpu.host);
+  jobs_.attach(gpu.host, gpu.jobs_posted);
+  first_job_ = jobs_.last_posted();
+  mover_ = gpu.mover;
+}
+
+void Lane::attach(Connection& connection, const KernelPort& port) {
+  connection.attach(port);
+  with_kernels_.push_back(&connection);
+  connection.report();
+}
+
+void Lane::ring(Connection& connection) {
+  if (connection.rung.exchange(true)) return;
+  connection.next_rung = rung_.load(std::memory_order_relaxed);
+  while (!rung_.compare_exchange_weak(connection.next_rung, &connection)) {
+  }
+}
+
+bool Lane::answer_rings() {
+  if (rung_.load(std::memory_order_relaxed) == nullptr) return false;
+  for (Connection* next = rung_.exchange(nullptr); next != nullptr;) {
+    Connection& connection = *std::exchange(next, next->next_rung);
+    connection.rung.exchange(false);  // Acquires the posts that found it already rung.
+    activate(connection);
+  }
+  return true;
+}
+
+Connection* Lane::find(std::uint32_t number) {
+  if (last_found_ != nullptr && last_found_->identity().number == number) return last_found_;
+  const auto found = connections_.find(number);
+  return found == connections_.end() ? nullptr : last_found_ = found->second.get();
+}
+
+void Lane::activate(Connection& connection) {
+  if (!std::exchange(connection.active, true)) active_.push_back(&connection);
+}
+
+void Lane::dispatch(std::span<const link::Arrival> arrivals, Time now) {
+  for (const link::Arrival& arrival : arrivals) {
+    if (Connection* connection = find(arrival.packet.headers.destination_queue)) {
+      connection->receive(arrival, now);
+      activate(*connection);
+    } else {
+      ++(arrival.intact ? counters_.unknown_queue_packets : counters_.icrc_errors);
+    }
+  }
+}
+
+bool Lane::receive(Time now) {
+  // A packet after a silence is probably alone, and asking again would only delay its answer.
+  const std::size_t most = receiving_ ? kPacketsPerPoll : 1;
+  std::size_t packets = 0;
+  while (packets < most) {
+    const std::span<std::byte> pinned = jobs_.receive_space(link::kReceiveSize);
+    const link::UdpLink::Received received = link_->receive(pinned.empty() ? buffer_ : pinned);
+    if (received.bytes == 0) break;
+    if (!pinned.empty()) jobs_.received(received.bytes);
+    dispatch(received.arrivals, now);
+    jobs_.announce();
+    packets += std::max<std::size_t>(received.arrivals.size(), 1);
+  }
+  return receiving_ = packets != 0;
+}
+
+void Lane::receive_returned(const link::Route& route, Time now) {
+  for (std::size_t i = 0; i < kPacketsPerPoll; ++i) {
+    const link::UdpLink::Received received = link_->receive_returned(route, buffer_);
+    if (received.bytes == 0) return;
+    dispatch(received.arrivals, now);
+  }
+}
+
+bool Lane::take_slots(Time now) {
+  if (!slots_.attached()) return false;
+  std::uint32_t count = 0;
+  for (SlotRing::Slot slot; count < kSlotsPerPoll && slots_.take(slot); ++count) {
+    Connection* connection = find(slot.descriptor.queue);
+    if (connection == nullptr) continue;
+    if (KernelSource* source = connection->accept(slot)) {
+      slots_.hold(*source, slot.descriptor.ticket, now);
+    }
+    activate(*connection);
+  }
+  if (now >= next_kernel_check_) {
+    next_kernel_check_ = now + kKernelCheckPeriod;
+    for (Connection* connection : with_kernels_) {
+      if (connection->check_kernels()) activate(*connection);
+    }
+  }
+  return count != 0;
+}
+
+void Lane::watch_jobs(Time now) {
+  if (jobs_.retired(watched_job_)) {
+    watched_job_ = jobs_.last_posted();
+    watched_since_ = now;
+  } else if (now - watched_since_ >= kMoverGrace) {
+    mover_->request();
+  }
+}
+
+bool Lane::poll(Time now) {
+  bool worked = receive(now);
+  worked |= jobs_.collect();
+  worked |= answer_rings();
+  worked |= take_slots(now);
+  for (Connection* connection : active_) worked |= connection->advance(now);
+  link_->flush();
+  jobs_.recycle();
+  std::erase_if(active_, [&worked](Connection* connection) {
+    worked |= connection->report();
+    connection->active = !connection->idle();
+    return !connection->active;
+  });
+  if (slots_.attached()) {
+    jobs_.announce();
+    slots_.release(now);
+    watch_jobs(now);
+  }
+  return worked;
+}
+
+Time Lane::next_poll(Time now, Duration quiet) const {
+  Time next = kNever;
+  for (const Connection* connection : active_) next = std::min(next, connection->deadline());
+  if (!with_kernels_.empty() || !jobs_.idle()) {
+    next = std::min(next, now + std::min(std::max<Duration>(quiet / 8, 20us), settings_.idle_poll));
+  }
+  return next;
+}
+
+void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
+  jobs_.cancel(address, size);
+  for (Connection* connection : active_) connection->fail(Status::gpu_stalled);
+}
+
+NicCounters Lane::counters() const {
+  NicCounters counters = link_->counters();
+  counters.icrc_errors = counters_.icrc_errors;
+  counters.unknown_queue_packets = counters_.unknown_queue_packets;
+  counters.stranger_packets = counters_.stranger_packets;
+  counters.gpu_jobs = jobs_.last_posted() - first_job_;
+  return counters;
+}
+
+}  // namespace wv::nic

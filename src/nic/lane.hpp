@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "nic/connection.hpp"
+#include "nic/path.hpp"
+#include "nic/slot_ring.hpp"
+
+namespace wv::nic {
+
+/// A socket, the rings to a GPU, and the connections that use them. It does its work in `poll`,
+/// on whichever thread holds its lock, and knows nothing of when threads sleep.
+class Lane {
+ public:
+  static constexpr std::uint32_t kPollsToEmptyRing = 8;
+
+  Lane(const Settings& settings, const memory::RegionTable& regions,
+       std::unique_ptr<link::UdpLink> link);
+
+  /// Asks for the connection to be looked at. The only call that needs no lock.
+  void ring(Connection& connection);
+  bool rung() const { return rung_.load() != nullptr; }
+
+  /// Does all that can be done now, without blocking. Returns whether there was anything.
+  bool poll(Time now);
+
+  /// The latest time for the next `poll` if no packet or ring comes first. `quiet` is how long
+  /// nothing has happened: what cannot wake a thread is looked at ever less often.
+  Time next_poll(Time now, Duration quiet) const;
+
+  /// Null if the number is taken.
+  Connection* add(const Identity& identity, const QueueOptions& options);
+  void remove(Connection& connection);
+  void attach(const GpuLane& gpu);
+  void attach(Connection& connection, const KernelPort& port);
+
+  /// Takes answers to probes that came back through address translation.
+  void receive_returned(const link::Route& route, Time now);
+
+  /// Cancels the jobs on a range, and fails the connections that may have been counting on them.
+  void abandon_jobs(std::uint64_t address, std::uint64_t size);
+
+  link::UdpLink& link() { return *link_; }
+  memory::JobQueue& jobs() { return jobs_; }
+  const memory::RegionTable& regions() const { return regions_; }
+  bool gpu_is_broken() const { return mover_ != nullptr && mover_->broken(); }
+  NicCounters counters() const;
+
+ private:
+  Connection* find(std::uint32_t number);
+  void activate(Connection& connection);
+  bool receive(Time now);
+  void dispatch(std::span<const link::Arrival> arrivals, Time now);
+  bool answer_rings();
+  bool take_slots(Time now);
+  void watch_jobs(Time now);
+
+  const Settings& settings_;
+  const memory::RegionTable& regions_;
+  std::unique_ptr<link::UdpLink> link_;
+  memory::JobQueue jobs_;
+  SlotRing slots_;
+  Mover* mover_ = nullptr;
+  NicCounters counters_;
+  std::vector<std::byte> buffer_;  ///< For packets, when the pinned ring is absent or full.
+
+  std::unordered_map<std::uint32_t, std::unique_ptr<Connection>> connections_;
+  Connection* last_found_ = nullptr;
+  std::vector<Connection*> active_;
+  std::vector<Connection*> with_kernels_;
+  bool receiving_ = false;  ///< The last poll found packets.
+
+  Time next_kernel_check_{};
+  memory::JobId first_job_ = 0;
+  memory::JobId watched_job_ = 0;
+  Time watched_since_{};
+
+  alignas(64) std::atomic<Connection*> rung_{nullptr};
+};
+
+}  // namespace wv::nic

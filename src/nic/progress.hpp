@@ -1,0 +1,96 @@
+// Which thread polls a lane, and when threads sleep.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+#include "base/file_descriptor.hpp"
+#include "nic/lane.hpp"
+
+namespace wv::nic {
+
+inline Time now() { return std::chrono::steady_clock::now(); }
+
+/// Wakes the application threads that sleep in a wait, whenever any lane of the NIC has worked.
+class News {
+ public:
+  void announce();
+
+  /// Sleeps unless `done()`, until there is news or for `most`. Returns whether there was news.
+  template <class Done>
+  bool sleep(Duration most, Done done) {
+    std::unique_lock lock(mutex_);
+    sleepers_.fetch_add(1);
+    const bool woken = done() || wake_.wait_for(lock, most) == std::cv_status::no_timeout;
+    sleepers_.fetch_sub(1);
+    return woken;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::atomic<std::uint32_t> sleepers_{0};
+};
+
+/// A lane with its progress thread, which polls while there is work and sleeps when there is none.
+///
+/// With cores to spare, that thread does everything. When cores are `scarce` it would fight the
+/// application for one, so a thread that waits polls the lane itself, and this one stands back.
+class Progress {
+ public:
+  /// Sole use of the lane, ahead of the polling threads. Leaving it lets them see what changed.
+  class Hold {
+   public:
+    explicit Hold(Progress& progress);
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
+    Lane* operator->() const { return &progress_.lane_; }
+
+   private:
+    Progress& progress_;
+  };
+
+  Progress(const Settings& settings, const memory::RegionTable& regions,
+           std::unique_ptr<link::UdpLink> link, News& news, bool scarce);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  /// Tells the lane that the connection has new work.
+  void ring(Connection& connection);
+
+  /// One spin of a thread that waits. Returns whether that thread did any of the lane's work.
+  bool assist(Time now);
+  /// The waiting thread is about to sleep, so the progress thread must take over.
+  void stand_down();
+
+  News& news() const { return news_; }
+  const Settings& settings() const { return settings_; }
+
+ private:
+  enum class Rest : std::uint8_t { none, asleep, standing_back };
+
+  void run();
+  bool try_poll(Time now);
+  void rest(Rest kind, Time until);
+  void wake();
+
+  const Settings& settings_;
+  News& news_;
+  const bool scarce_;
+  Lane lane_;
+  const int socket_;
+  base::FileDescriptor alarm_;
+  std::mutex mutex_;
+  std::atomic<std::uint32_t> holders_{0};
+  std::atomic<bool> stopping_{false};
+  alignas(64) std::atomic<Rest> rest_{Rest::none};
+  alignas(64) std::atomic<Time> assisted_{};
+  std::thread thread_;
+};
+
+}  // namespace wv::nic

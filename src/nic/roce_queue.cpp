@@ -1,0 +1,213 @@
+#include "nic/roce_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "nic/connector.hpp"
+#include "nic/roce_path.hpp"
+
+namespace wv::nic {
+namespace {
+
+using detail::Descriptor;
+using detail::DescriptorKind;
+
+/// One span as long as the whole list, which is invalid if any entry is.
+Span total_of(std::span<const Span> list) {
+  std::uint64_t size = 0;
+  for (const Span& span : list) {
+    if (!span.valid()) return span;
+    size += std::min(span.size(), kMaxMessageSize + 1);
+  }
+  return {0, size, 0, MemoryKind::host};
+}
+
+/// Keeps as much of the list as the descriptor's size covers.
+void assign_segments(Posted& entry, std::span<const Span> list) {
+  std::uint64_t left = entry.descriptor.size;
+  entry.segment_count = 0;
+  for (const Span& span : list) {
+    const auto size = static_cast<std::uint32_t>(std::min(span.size(), left));
+    if (size != 0) entry.segments[entry.segment_count++] = {span.address(), size, span.key()};
+    left -= size;
+  }
+}
+
+}  // namespace
+
+RoceQueue::RoceQueue(RocePath& path, Progress& progress, Connection& connection)
+    : path_(path), progress_(progress), connection_(connection), waiter_(progress, connection) {}
+
+RoceQueue::~RoceQueue() {
+  path_.forget(*this);
+  linger();
+  Progress::Hold(progress_)->remove(connection_);
+}
+
+/// A program may post and return, or see its signal and return before the acknowledgement has
+/// left. Neither should cost the peer its data or its completion.
+void RoceQueue::linger() noexcept {
+  const Duration patience = std::min(connection_.timeout(), connection_.peer_timeout());
+  const Time start = now();
+  Time last_moved = start;
+  std::uint64_t progress = 0;
+  for (Time time = start; time - last_moved < patience; time = now()) {
+    {
+      const Progress::Hold lane(progress_);
+      // A kernel's last posts may still be in the ring, behind those of other queues.
+      const std::uint32_t polls = time == start ? Lane::kPollsToEmptyRing : 1;
+      for (std::uint32_t i = 0; i < polls && lane->poll(time); ++i) {
+      }
+      if (!connection_.has_unfinished_work() || lane->gpu_is_broken()) break;
+      if (connection_.queue_pair().progress() != progress) last_moved = time;
+      progress = connection_.queue_pair().progress();
+    }
+    progress_.stand_down();
+    std::this_thread::sleep_for(
+        std::min<Duration>((time - start) / 4, std::chrono::milliseconds(5)));
+  }
+  progress_.news().announce();
+}
+
+Address RoceQueue::address() const {
+  const NicInfo nic = path_.info();
+  const Identity& self = connection_.identity();
+  const auto buffer =
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(nic.receive_buffer, 1U << 30));
+  return {{nic.ip, self.number, self.first_psn, nic.mtu, transport::kMaxReads, nic.port},
+          {self.token, buffer}};
+}
+
+void RoceQueue::connect(const Address& peer) {
+  const std::lock_guard lock(connecting_);
+  nic::connect(progress_, connection_, path_.interface(), path_.info().mtu, peer);
+  connected_.store(true);
+}
+
+void RoceQueue::attach(const KernelPort& port) {
+  Progress::Hold(progress_)->attach(connection_, port);
+  kernels_.store(port.host);
+}
+
+Ticket RoceQueue::post(const Operation& operation) noexcept {
+  return enqueue(detail::describe_operation(operation, kMaxInlineSize), {});
+}
+
+Ticket RoceQueue::post(const Operation& operation, std::span<const Span> local) noexcept {
+  if (local.size() > kMaxSegments) return enqueue(detail::refusal(Status::too_large), {});
+  if (operation.is_inline) return enqueue(detail::refusal(Status::invalid_argument), {});
+  Operation whole = operation;
+  whole.local = total_of(local);
+  return enqueue(detail::describe_operation(whole, 0), local);
+}
+
+ReceiveTicket RoceQueue::receive(std::span<const Span> to) noexcept {
+  Descriptor descriptor = detail::describe_receive(total_of(to));
+  if (to.size() > kMaxSegments)
+    descriptor.immediate = static_cast<std::uint32_t>(Status::too_large);
+  const auto refusal = static_cast<Status>(descriptor.immediate);
+  const Ticket ticket = enqueue(descriptor, refusal == Status::ok ? to : std::span<const Span>());
+  return {ticket.number, ticket.status == Status::ok ? refusal : ticket.status};
+}
+
+Ticket RoceQueue::enqueue(Descriptor descriptor, std::span<const Span> local) noexcept {
+  const bool receive = descriptor.kind == DescriptorKind::receive;
+  if (!receive && !connected_.load()) descriptor = detail::refusal(Status::not_connected);
+  WorkList& list = receive ? connection_.host_work().receives : connection_.host_work().sends;
+  Door& door = receive ? receives_ : sends_;
+  std::unique_lock lock(door.mutex);
+  const std::uint64_t ticket = list.posted.load(std::memory_order_relaxed);
+  Status status = waiter_.failure();
+  if (status == Status::ok && ticket >= door.room_until) {
+    status = wait_for_room(receive, ticket);
+    door.room_until = completed(receive) + list.depth;
+  }
+  if (status != Status::ok) {
+    if (!receive) turned_away_.store(true);
+    return {ticket + 1, status};
+  }
+
+  Posted& entry = list.entries[ticket];
+  entry.assign(descriptor);
+  if (descriptor.is_inline) entry.embed(detail::at_address(descriptor.local_address));
+  if (!local.empty()) assign_segments(entry, local);
+  list.posted.store(ticket + 1, std::memory_order_release);
+  lock.unlock();
+  progress_.ring(connection_);
+  return {ticket + 1, detail::refusal_in(descriptor)};
+}
+
+std::uint64_t RoceQueue::completed(bool receive) const noexcept {
+  const detail::QueueHost& status = connection_.host_status();
+  return receive ? detail::acquire(&status.receives_completed)
+                 : detail::acquire(&status.completed) >> 8;
+}
+
+Status RoceQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
+  const QueueOptions& options = connection_.options();
+  const std::uint32_t depth = receive ? options.receive_depth : options.depth;
+  if (ticket < depth) return Status::ok;
+  // The NIC finishes or fails an operation within its own deadlines, but a receive may never come.
+  Status status = Status::timeout;
+  do {
+    status =
+        waiter_.wait({WaitKind::room, ticket - depth + 1}, {}, [&] { return completed(receive); });
+  } while (status == Status::timeout && !receive);
+  if (status != Status::timeout) return status;
+  const Progress::Hold lane(progress_);
+  connection_.fail(Status::queue_stuck);
+  connection_.report();
+  return waiter_.failure();
+}
+
+Status RoceQueue::wait(Ticket ticket, Timeout timeout) noexcept {
+  if (ticket.status != Status::ok) return ticket.status;
+  return waiter_.wait({WaitKind::completion, ticket.number}, timeout,
+                      [this] { return completed(false); });
+}
+
+Received RoceQueue::wait(ReceiveTicket ticket, Timeout timeout) noexcept {
+  if (ticket.status != Status::ok || ticket.number == 0) return {.status = ticket.status};
+  const Status status =
+      waiter_.wait({WaitKind::receive, ticket.number}, timeout, [this] { return completed(true); });
+  if (status != Status::ok) return {.status = status};
+  const detail::ReceiveResult& shared = connection_.host_result(ticket.number);
+  const detail::ReceiveResult result{detail::acquire(&shared.size_and_immediate),
+                                     detail::acquire(&shared.flags)};
+  return detail::unpack(result, ticket.number, completed(true),
+                        connection_.options().receive_depth);
+}
+
+Status RoceQueue::wait(Signal signal, std::uint64_t value, Timeout timeout) noexcept {
+  return waiter_.wait(signal, value, timeout);
+}
+
+Status RoceQueue::wait_all(Timeout timeout) noexcept {
+  const Status status = wait(Ticket{connection_.host_work().sends.posted.load()}, timeout);
+  // A post that found the queue failed left no ticket behind.
+  return status == Status::ok && turned_away_.load() ? waiter_.failure() : status;
+}
+
+Status RoceQueue::status() const noexcept {
+  const Status failure = waiter_.failure();
+  return failure == Status::ok && !connected_.load() ? Status::not_connected : failure;
+}
+
+QueueInfo RoceQueue::info() const {
+  const Progress::Hold lane(progress_);
+  QueueInfo info = connection_.info();
+  info.path_reason = path_.info().path_reason;
+  return info;
+}
+
+QueueCounters RoceQueue::counters() const {
+  const Progress::Hold lane(progress_);
+  return connection_.queue_pair().counters();
+}
+
+std::vector<WaitReport> RoceQueue::waits() const {
+  return waiter_.log().reports(connection_.options().name, connection_.identity().number,
+                               kernels_.load());
+}
+
+}  // namespace wv::nic

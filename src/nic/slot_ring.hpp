@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "nic/kernel_source.hpp"
+#include "warpverbs/detail/descriptor.hpp"
+
+namespace wv::nic {
+
+/// The NIC's end of the ring that kernels post to. Descriptors are copied out at once. A staged
+/// payload is sent from where it lies, and holds its slot until it is acknowledged or evicted.
+class SlotRing {
+ public:
+  struct Slot {
+    detail::Descriptor descriptor;
+    const void* payload = nullptr;  ///< Unless it is by reference. Valid until the next `take`.
+  };
+
+  /// The ring must be as new: all zero.
+  void attach(detail::LaneHost* host);
+  bool attached() const { return host_ != nullptr; }
+
+  /// The next slot, if it has all arrived. An unfilled slot of a batch comes as an empty write.
+  bool take(Slot& slot);
+
+  /// The slot just taken stays held until `source` has finished with its payload.
+  void hold(KernelSource& source, std::uint32_t ticket, Time now);
+  void forget(const KernelSource& source);
+
+  /// Gives kernels back the slots that are free. Call it when no batch points into the ring.
+  void release(Time now);
+  bool holds_slots() const { return released_ != taken_; }
+
+ private:
+  struct Holder {
+    KernelSource* source = nullptr;
+    std::uint32_t ticket = 0;
+    Time since{};
+  };
+
+  detail::LaneHost* host_ = nullptr;
+  std::uint64_t taken_ = 0;
+  std::uint64_t released_ = 0;
+  std::uint64_t announced_ = 0;
+  detail::DescriptorEntry entry_{};
+  detail::Descriptor batch_;  ///< The gate of the batch being read, counting down.
+  std::vector<Holder> holders_;
+};
+
+}  // namespace wv::nic
