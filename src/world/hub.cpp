@@ -21,7 +21,7 @@ std::string describe(const Contribution& contribution) {
     case Collective::all_gather:
       return "all_gather of bytes";
     case Collective::all_gather_equal:
-      return fmt::format("all_gather of a {}-byte value", contribution.bytes.size());
+      return fmt::format("all_gather of a value of {} bytes", contribution.bytes.size());
     case Collective::expose:
       return "expose";
   }

@@ -40,9 +40,11 @@ Session::Session(const WorldOptions& options, Joined joined)
 // first, and the uplink is destroyed after the connector.
 Session::~Session() { uplink_.stop(); }
 
-void Session::start() { collect({.collective = Collective::start, .error = nic_error_}); }
+void Session::start(Duration timeout) {
+  collect({.collective = Collective::start, .error = nic_error_}, timeout);
+}
 
-std::vector<std::string> Session::collect(Contribution contribution) {
+std::vector<std::string> Session::collect(Contribution contribution, Duration timeout) {
   const std::unique_lock call(calling_, std::try_to_lock);
   if (!call) {
     base::fail("two threads of rank {} made collective calls at once. Make one at a time.", rank_);
@@ -52,11 +54,11 @@ std::vector<std::string> Session::collect(Contribution contribution) {
   uplink_.send(std::move(contribution));
 
   const auto answered = [&] { return answer_.has_value() || !lost_.empty(); };
-  if (!changed_.wait_for(lock, collective_timeout_, answered)) {
-    uplink_.send(Overdue{static_cast<std::uint64_t>(collective_timeout_.count())});
+  if (!changed_.wait_for(lock, timeout, answered)) {
+    uplink_.send(Overdue{static_cast<std::uint64_t>(timeout.count())});
     if (!changed_.wait_for(lock, kOverdueGrace, answered)) {
       lost_ = fmt::format("rank 0 has not answered for {}. Check that it has not been stopped.",
-                          base::format_duration(collective_timeout_ + kOverdueGrace));
+                          base::format_duration(timeout + kOverdueGrace));
     }
   }
   std::optional<Message> answer = std::exchange(answer_, std::nullopt);

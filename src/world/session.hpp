@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "warpverbs/world.hpp"
@@ -27,14 +28,16 @@ class Session {
   ~Session();
 
   /// The first collective. No other call may come before it has succeeded.
-  void start();
+  void start(Duration timeout);
 
   int rank() const { return rank_; }
   int size() const { return size_; }
   Nic& nic() { return *nic_; }
 
   /// Every rank's bytes. Throws on all ranks if any gave an error or made another call.
-  std::vector<std::string> collect(Contribution contribution);
+  std::vector<std::string> collect(Contribution contribution) {
+    return collect(std::move(contribution), collective_timeout_);
+  }
 
   std::vector<Queue> connect(std::span<const std::uint32_t> peers, const QueueOptions& options) {
     return connector_->connect(peers, options, collective_timeout_);
@@ -47,6 +50,7 @@ class Session {
   void linger();
 
  private:
+  std::vector<std::string> collect(Contribution contribution, Duration timeout);
   void on_message(Message& message);
   void on_closed();
 

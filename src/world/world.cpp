@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <exception>
@@ -88,7 +89,7 @@ World::World(const WorldOptions& options) {
                                            : world::join_as_member(options, machine_id());
   const std::uint64_t id = joined.start.world_id;
   session_.reset(world::adopt(id, std::make_unique<world::Session>(options, std::move(joined))));
-  session_->start();
+  session_->start(std::max(options.join_timeout, options.collective_timeout));
 }
 
 void World::Release::operator()(world::Session* session) const noexcept { world::release(session); }

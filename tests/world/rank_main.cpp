@@ -1,0 +1,91 @@
+// Usage: world_rank BYTES [RANK_THAT_DIES]
+// Joins the world in its environment, writes BYTES to every rank, checks what every rank wrote
+// here, and prints one line of facts.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "warpverbs/warpverbs.hpp"
+
+namespace {
+
+std::uint8_t pattern(std::size_t from, std::size_t to, std::size_t offset) {
+  const std::uint64_t position = (from << 52) + (to << 40) + offset;
+  return static_cast<std::uint8_t>((position * 0x9e3779b97f4a7c15 * (offset | 1)) >> 56);
+}
+
+void require_ok(wv::Status status, std::size_t peer) {
+  if (status != wv::Status::ok) {
+    throw wv::Error(fmt::format("with rank {}: {}", peer, wv::describe(status)));
+  }
+}
+
+void all_to_all(wv::World& world, std::vector<wv::Queue>& queues, std::size_t bytes) {
+  const auto rank = static_cast<std::size_t>(world.rank());
+  const std::size_t size = queues.size();
+  std::vector<std::uint8_t> out(size * bytes);
+  std::vector<std::uint8_t> in(size * bytes);
+  std::vector<std::uint64_t> arrivals(size);
+  for (std::size_t i = 0; i < out.size(); ++i) out[i] = pattern(rank, i / bytes, i % bytes);
+  const wv::Region source = world.nic().register_memory(out.data(), out.size());
+  const wv::Window inbox = world.expose(in.data(), in.size());
+  const wv::Window arrived = world.expose(arrivals.data(), 8 * size);
+
+  // Everyone starts with rank 0, which is the hardest order on the receive buffers.
+  for (int peer = 0; peer < world.size(); ++peer) {
+    const auto index = static_cast<std::size_t>(peer);
+    queues[index].write(inbox.remote(peer).subspan(rank * bytes, bytes),
+                        source.span(index * bytes, bytes),
+                        wv::then_add(arrived.remote_signal(peer, 8 * rank), 1));
+  }
+  for (std::size_t peer = 0; peer < size; ++peer) {
+    require_ok(queues[peer].wait(arrived.signal(8 * peer), 1), peer);
+    require_ok(queues[peer].wait_all(), peer);
+  }
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    if (in[i] != pattern(i / bytes, rank, i % bytes)) {
+      throw wv::Error(fmt::format("byte {} from rank {} is wrong", i % bytes, i / bytes));
+    }
+  }
+  world.barrier();
+}
+
+void report(wv::World& world, const std::vector<wv::Queue>& queues) {
+  const wv::NicInfo nic = world.nic().info();
+  std::uint32_t mtu = nic.mtu;
+  std::uint64_t retransmitted = 0;
+  for (const wv::Queue& queue : queues) {
+    mtu = std::min(mtu, queue.info().mtu);
+    retransmitted += queue.counters().retransmitted_packets;
+  }
+  fmt::print("rank={} size={} ip={} port={} local_ranks={} receive_buffer={} mtu={} resent={}\n",
+             world.rank(), world.size(), nic.ip, nic.port, world.nic().settings().local_ranks,
+             nic.receive_buffer, mtu, retransmitted);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    const std::vector<std::string> arguments(argv + 1, argv + argc);
+    wv::World world = wv::World::from_environment();
+    if (arguments.size() > 1) {
+      world.barrier();
+      if (world.rank() == std::stoi(arguments[1])) static_cast<void>(std::raise(SIGKILL));
+      world.barrier();
+    }
+    std::vector<wv::Queue> queues = world.connect_all();
+    all_to_all(world, queues, std::stoul(arguments.at(0)));
+    report(world, queues);
+    return 0;
+  } catch (const std::exception& error) {
+    static_cast<void>(std::fprintf(stderr, "error: %s\n", error.what()));
+    return 1;
+  }
+}
