@@ -1,0 +1,139 @@
+#include "support/emulated_gpu.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <new>
+
+#include "api/make_nic.hpp"
+#include "support/interpreter.hpp"
+#include "warpverbs/error.hpp"
+
+namespace wv::test {
+namespace {
+
+/// Zeroed blocks that last as long as this does.
+class Heap {
+ public:
+  std::byte* allocate(std::size_t size, std::size_t alignment) {
+    // Unlike a memset, calloc leaves the pages of a lane's large rings alone until they are used.
+    std::size_t room = size + alignment - alignof(std::max_align_t);
+    void* bytes = std::calloc(room, 1);  // NOLINT(*-no-malloc)
+    if (bytes == nullptr) throw std::bad_alloc();
+    const std::scoped_lock lock(mutex_);
+    blocks_.emplace_back(bytes, &std::free);
+    return static_cast<std::byte*>(std::align(alignment, size, bytes, room));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<void, void (*)(void*)>> blocks_;
+};
+
+struct Stall {
+  std::atomic<bool> wanted = false;
+  std::mutex mover;  ///< Held while one runs.
+};
+
+class Device final : public gpu::Device {
+ public:
+  explicit Device(std::shared_ptr<Stall> stall) : stall_(std::move(stall)) {}
+
+  void* allocate_pinned(std::size_t size) override { return allocate(size); }
+  void* allocate(std::size_t size) override { return heap_.allocate(size, 256); }
+
+  void upload(void* to, const void* from, std::size_t size) override {
+    for (std::size_t i = 0; i < size / sizeof(Word); ++i) {
+      Word word = 0;
+      std::memcpy(&word, static_cast<const std::byte*>(from) + i * sizeof word, sizeof word);
+      detail::publish(static_cast<Word*>(to) + i, word);
+    }
+  }
+
+  /// One team is enough, since it visits every lane that has jobs.
+  void run_mover(detail::GpuState* state, Duration life, Duration linger) override {
+    if (stall_->wanted) return std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const std::scoped_lock lock(stall_->mover);
+    if (!stall_->wanted) detail::move(detail::Solo(), state, 0, life.count(), linger.count());
+  }
+
+ private:
+  std::shared_ptr<Stall> stall_;
+  Heap heap_;
+};
+
+}  // namespace
+
+class EmulatedGpu::Platform final : public gpu::Platform {
+ public:
+  gpu::Location locate(std::uint64_t address, std::uint64_t size) override {
+    const std::scoped_lock lock(mutex_);
+    const auto found = blocks_by_end_.upper_bound(address);
+    if (found == blocks_by_end_.end() || address < found->second.begin) return {};
+    const MemoryKind kind = found->second.kind;
+    if (size > found->first - address) throw Error("the range runs past its allocation");
+    return {kind, kind == MemoryKind::gpu ? 0 : -1};
+  }
+
+  int current_ordinal() override { return 0; }
+  std::unique_ptr<gpu::Device> open(int /*ordinal*/) override {
+    return std::make_unique<Device>(stall_);
+  }
+
+  std::byte* allocate(MemoryKind kind, std::size_t size) {
+    std::byte* bytes = heap_.allocate(size, 16);
+    const auto begin = reinterpret_cast<std::uint64_t>(bytes);
+    const std::scoped_lock lock(mutex_);
+    if (kind != MemoryKind::host) blocks_by_end_[begin + size] = {begin, kind};
+    return bytes;
+  }
+
+  void set_stalled(bool stalled) {
+    stall_->wanted = stalled;
+    const std::scoped_lock mover_has_left(stall_->mover);
+  }
+
+ private:
+  struct Block {
+    std::uint64_t begin = 0;
+    MemoryKind kind = MemoryKind::gpu;
+  };
+
+  std::shared_ptr<Stall> stall_ = std::make_shared<Stall>();
+  Heap heap_;
+  std::mutex mutex_;
+  std::map<std::uint64_t, Block> blocks_by_end_;
+};
+
+EmulatedGpu::EmulatedGpu() : platform_(std::make_shared<Platform>()) {}
+
+Nic EmulatedGpu::make_nic(const Settings& settings) { return api::make_nic(settings, platform_); }
+
+std::byte* EmulatedGpu::allocate(MemoryKind kind, std::size_t size) {
+  return platform_->allocate(kind, size);
+}
+
+void EmulatedGpu::fill(MemoryKind /*kind*/, std::byte* to, std::size_t size, std::uint64_t seed) {
+  fill_on_cpu(to, size, seed);
+}
+
+void EmulatedGpu::download(std::byte* to, const std::byte* from, std::size_t size) {
+  std::memcpy(to, from, size);
+}
+
+void EmulatedGpu::start(const Shape& /*shape*/, std::span<Program> programs) {
+  for (Program& program : programs) {
+    kernel_.emplace_back([&program] {
+      const Thread scope;
+      Interpreter(scope, program.queue, program).run();
+    });
+  }
+}
+
+void EmulatedGpu::finish() { kernel_.clear(); }
+
+void EmulatedGpu::set_stalled(bool stalled) { platform_->set_stalled(stalled); }
+
+}  // namespace wv::test

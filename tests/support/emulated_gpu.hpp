@@ -1,0 +1,34 @@
+// A GPU made of heap memory and CPU threads, which run the same ring code as kernels do.
+#pragma once
+
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "support/gpu.hpp"
+
+namespace wv::test {
+
+class EmulatedGpu final : public Gpu {
+ public:
+  EmulatedGpu();
+
+  Nic make_nic(const Settings& settings) override;
+  std::byte* allocate(MemoryKind kind, std::size_t size) override;
+  void fill(MemoryKind kind, std::byte* to, std::size_t size, std::uint64_t seed) override;
+  void download(std::byte* to, const std::byte* from, std::size_t size) override;
+
+  /// Every scope is one CPU thread.
+  void start(const Shape& shape, std::span<Program> programs) override;
+  void finish() override;
+
+  /// While it is stalled no mover runs, as when a foreign kernel fills a GPU. Waits still serve.
+  void set_stalled(bool stalled);
+
+ private:
+  class Platform;
+  std::shared_ptr<Platform> platform_;
+  std::vector<std::jthread> kernel_;
+};
+
+}  // namespace wv::test
