@@ -68,7 +68,8 @@ bool JobQueue::has_room(std::uint32_t jobs, Priority priority) const {
          inbound_used() + kPacketRoom <= std::uint64_t{kInboundBytes} / 8 * eighths;
 }
 
-JobId JobQueue::post(JobEntry entry) {
+JobId JobQueue::post(const JobEntry& job) {
+  JobEntry entry = job;
   entry.seal(JobEntry::lap(posted_, kJobs));
   entry.store(host_->jobs[posted_ % kJobs]);
   floors_[posted_] = floor_;

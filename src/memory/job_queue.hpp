@@ -72,11 +72,12 @@ class JobQueue {
   /// The last job on this range that has not retired, or zero.
   JobId last_touching(std::uint64_t address, std::uint64_t size) const;
 
-  /// Turns the jobs on this range into nothing, unless GPU code has already read them.
+  /// Turns the jobs on this range into nothing, unless GPU code has already read them. They
+  /// still retire as if they had run, so the caller must fail every queue pair that is not idle.
   void cancel(std::uint64_t address, std::uint64_t size);
 
  private:
-  JobId post(detail::JobEntry entry);
+  JobId post(const detail::JobEntry& job);
   bool touches(JobId index, std::uint64_t address, std::uint64_t size) const;
   std::uint64_t inbound_used() const;
   std::byte* inbound_at(std::uint64_t position) const;

@@ -108,6 +108,19 @@ void Answers::prefetch() {
   }
 }
 
+/// The duplicate may be the network's, of a read that completed before its region was rightly
+/// deregistered. The peer ignores a NAK for that, so the queue pair lives on.
+void Answers::refuse_repeat(Turn& turn, Answer& answer) {
+  ++context_.counters.access_errors;
+  wire::Headers nak{.syndrome = wire::Syndrome::nak(wire::NakCode::remote_access_error),
+                    .psn = answer.part.psn + answer.sent,
+                    .message_number = answer.message_number};
+  turn.send(nak);
+  settle(answer);
+  restart_prefetch();
+  prefetch();
+}
+
 bool Answers::transmit(Turn& turn) {
   if (next_ == released_) return true;
   prefetch();
@@ -121,7 +134,11 @@ bool Answers::transmit(Turn& turn) {
     Pieces pieces;
     if (answer.is_read) {
       headers.opcode = wire::read_response_opcode(answer.sent == 0, last);
-      if (!resolve(answer, answer.sent, pieces)) return false;
+      if (!resolve(answer, answer.sent, pieces)) {
+        if (!answer.answered) return false;
+        refuse_repeat(turn, answer);
+        continue;
+      }
     }
     if (!answer.on_gpu) {
       // Rule: the application may be changing these bytes, so the ICRC is taken over a copy.

@@ -28,7 +28,8 @@ class Answers {
   /// duplicate atomic replays its saved result. Any other duplicate is ignored.
   void repeat(const wire::Headers& request);
 
-  /// Returns false, with `waiting` naming the packet, if a read's region has gone.
+  /// Returns false, with `waiting` naming the packet, if the region of a read that has never been
+  /// answered has gone.
   bool transmit(Turn& turn);
 
   /// The sequence number of the next response that is due.
@@ -64,6 +65,7 @@ class Answers {
   bool resolve(const Answer& answer, std::uint32_t packet, Pieces& pieces) const;
   void prefetch();
   void restart_prefetch();
+  void refuse_repeat(Turn& turn, Answer& answer);
 
   Context& context_;
   base::Slots<Answer> answers_{kMaxReads};

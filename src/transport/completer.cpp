@@ -217,8 +217,7 @@ Status Completer::complete(Time now) {
   // A failure is held back while jobs may still write the request's buffer.
   if (const Status error = queue_[queue_.head()].error; error != Status::ok && !placing)
     return error;
-  const bool fetching = requester_.next() == acknowledged() && requester_.waits_for_gpu();
-  const bool waits_for_gpu = placing || (fetching && !paused_);
+  const bool waits_for_gpu = placing || waits_to_fetch();
   if (!waits_for_gpu || gpu_wait_ < progress_ || gpu_wait_ == kNever) {
     gpu_wait_ = waits_for_gpu ? now : kNever;
   }

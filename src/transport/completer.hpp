@@ -29,6 +29,10 @@ class Completer {
   void flush(Status status);
 
   Time deadline() const { return deadline_; }
+  /// Whether nothing is in flight because the next payload has not come from the GPU.
+  bool waits_to_fetch() const {
+    return !paused_ && requester_.next() == acknowledged() && requester_.waits_for_gpu();
+  }
   Position acknowledged() const { return acknowledged_.position; }
 
  private:

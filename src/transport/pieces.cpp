@@ -36,6 +36,12 @@ void Pieces::add(std::uint64_t address, std::uint32_t size, Reach reach) {
   if (reach == Reach::gpu) ++gpu_pieces_;
 }
 
+bool Pieces::touches_host(std::uint64_t begin, std::uint64_t end) const {
+  return std::ranges::any_of(pieces(), [=](const Piece& piece) {
+    return !piece.on_gpu && piece.address < end && begin < piece.address + piece.size;
+  });
+}
+
 std::optional<memory::JobId> Pieces::scatter(memory::JobQueue& jobs,
                                              std::span<const std::byte> payload,
                                              memory::Priority priority) const {

@@ -29,6 +29,7 @@ class Pieces {
   void add(std::uint64_t address, std::uint32_t size, memory::Reach reach);
 
   bool on_gpu() const { return gpu_pieces_ != 0; }
+  bool touches_host(std::uint64_t begin, std::uint64_t end) const;
 
   /// Copies to the host pieces and begins jobs for the others; returns the last job, or zero.
   /// If there is no room for the jobs it touches nothing and returns nothing.

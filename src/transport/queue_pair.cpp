@@ -13,6 +13,8 @@
 namespace wv::transport {
 namespace {
 
+constexpr Duration kStagingRetry = std::chrono::microseconds(200);
+
 void require_at_most(const char* name, std::uint32_t value, std::uint32_t most) {
   if (value > most) base::fail("{} is {}, but can be at most {}", name, value, most);
 }
@@ -35,6 +37,7 @@ struct QueuePair::Roles {
   Retirer retirer;
   Responder responder;
   AckDelay ack_delay;
+  Time retry_fetch = kNever;
 };
 
 QueuePair::QueuePair(const Capacity& capacity, const memory::RegionTable& regions,
@@ -169,11 +172,17 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   if (send_completions_.overflowed() || receive_completions_.overflowed()) {
     fail(Status::completion_overflow);
   }
-  return requests.packets() + responses.packets();
+  const std::uint32_t sent = requests.packets() + responses.packets();
+  // Staging buffers can come free with no job retiring, and then nothing else wakes the owner.
+  const bool starved = sent == 0 && context_.jobs.idle() &&
+                       (roles.completer.waits_to_fetch() || roles.retirer.waits_to_answer());
+  roles.retry_fetch = starved ? now + kStagingRetry : kNever;
+  return sent;
 }
 
 Time QueuePair::deadline() const {
-  return std::min(roles_->completer.deadline(), roles_->ack_delay.deadline());
+  return std::min(
+      {roles_->completer.deadline(), roles_->ack_delay.deadline(), roles_->retry_fetch});
 }
 
 bool QueuePair::idle() const { return roles_->sends.empty() && !owes_peer(); }

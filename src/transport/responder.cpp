@@ -17,7 +17,7 @@ void Responder::receive(const wire::Packet& packet, Time now) {
   if (ahead > 0) return on_gap();
 
   const Verdict verdict = execute(packet);
-  if (verdict == Verdict::not_ready) return answer_not_ready();
+  if (verdict == Verdict::not_ready) return answer_not_ready(now);
   if (verdict != Verdict::accepted) return refuse(verdict);
   nak_outstanding_ = false;
   rnr_naks_in_a_row_ = 0;
@@ -32,7 +32,7 @@ void Responder::on_duplicate(const wire::Packet& packet, Time now) {
   } else if (!refused_) {
     retirer_.acknowledge(expected_.previous());
   }
-  retirer_.on_duplicate(now);
+  retirer_.on_retry(packet.headers.psn, now);
 }
 
 /// Rule: a gap draws one NAK, with the expected number, until it is repaired.
@@ -105,8 +105,13 @@ Responder::Verdict Responder::place_send(const wire::Packet& packet, const Messa
                       Access::local_write)) {
     return Verdict::bad_receive;
   }
+  return place(pieces, packet.payload);
+}
+
+Responder::Verdict Responder::place(const Pieces& pieces, std::span<const std::byte> payload) {
+  if (retirer_.holds_word_in(pieces)) return Verdict::not_ready;
   const std::optional<memory::JobId> job =
-      pieces.scatter(context_.jobs, packet.payload, Priority::request);
+      pieces.scatter(context_.jobs, payload, Priority::request);
   if (!job) return Verdict::not_ready;
   retirer_.follow(*job);
   return Verdict::accepted;
@@ -133,17 +138,10 @@ Responder::Verdict Responder::place_write(const wire::Packet& packet, const Mess
     retirer_.store_host_word(packet.headers, value);
     return Verdict::accepted;
   }
-  if (reach == Reach::host ? retirer_.holds_word_in(address, size)
-                           : is_signal && retirer_.holds_words()) {
-    return Verdict::not_ready;
-  }
+  if (is_signal && retirer_.holds_words()) return Verdict::not_ready;
   Pieces pieces;
   pieces.add(address, size, reach);
-  const std::optional<memory::JobId> job =
-      pieces.scatter(context_.jobs, packet.payload, Priority::request);
-  if (!job) return Verdict::not_ready;
-  retirer_.follow(*job);
-  return Verdict::accepted;
+  return place(pieces, packet.payload);
 }
 
 Responder::Verdict Responder::begin_read(const wire::Headers& request) {
@@ -178,13 +176,14 @@ Responder::Verdict Responder::begin_atomic(const wire::Headers& request) {
   return Verdict::accepted;
 }
 
-void Responder::answer_not_ready() {
+void Responder::answer_not_ready(Time now) {
   const ReceiveAttributes& attributes = context_.receive;
   const std::uint32_t longest = std::max(attributes.rnr_timer, attributes.longest_rnr_timer);
   const std::uint32_t timer = std::min(attributes.rnr_timer + rnr_naks_in_a_row_, longest);
   if (timer < longest) ++rnr_naks_in_a_row_;
   nak_outstanding_ = true;  // The packets behind this one are no new gap.
   retirer_.nak(expected_, wire::Syndrome::rnr_nak(static_cast<std::uint8_t>(timer)));
+  retirer_.on_retry(expected_, now);  // That NAK can itself be held up by the GPU.
 }
 
 void Responder::refuse(Verdict verdict) {

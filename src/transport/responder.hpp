@@ -47,9 +47,10 @@ class Responder {
   Verdict take_data(const wire::Packet& packet);
   Verdict place_send(const wire::Packet& packet, const Message& message);
   Verdict place_write(const wire::Packet& packet, const Message& message);
+  Verdict place(const Pieces& pieces, std::span<const std::byte> payload);
   Verdict begin_read(const wire::Headers& request);
   Verdict begin_atomic(const wire::Headers& request);
-  void answer_not_ready();
+  void answer_not_ready(Time now);
   void refuse(Verdict verdict);
 
   Context& context_;

@@ -87,7 +87,6 @@ void Retirer::retire() {
 
 void Retirer::run(const Step& step) {
   const wire::Headers& request = step.request;
-  blocked_since_ = kNever;
   switch (step.kind) {
     case Kind::acknowledge:
       settled_ = request.psn + (request.syndrome.kind() == AckKind::ack ? 1 : 0);
@@ -146,8 +145,17 @@ void Retirer::set_due(const Acknowledgement& acknowledgement) {
   if (!due_ || acknowledgement.psn - due_->psn >= 0) due_ = acknowledgement;
 }
 
-void Retirer::on_duplicate(Time now) {
-  if (blocked_since_ != kNever && now - blocked_since_ >= kSlowGpu) stall_notice_ = true;
+void Retirer::on_retry(wire::Psn psn, Time now) {
+  if (blocked_since_ == kNever || now - blocked_since_ < kSlowGpu) return;
+  if (!stall_notice_ || psn - *stall_notice_ < 0) stall_notice_ = psn;
+}
+
+/// An RNR NAK acknowledges all before the packet that it names, and the peer heeds it only if that
+/// packet is outstanding. The response that is waiting may not be: a late duplicate can ask for it.
+wire::Psn Retirer::stalled_psn(wire::Psn repeated) const {
+  const std::optional<wire::Psn> waiting = answers_.waiting();
+  if (!waiting || repeated - settled_ >= 0) return settled_;
+  return repeated - *waiting > 0 ? repeated : *waiting;
 }
 
 bool Retirer::can_wait() const {
@@ -175,14 +183,18 @@ Status Retirer::transmit(Turn& turn, Time now) {
     answers_.clear();
     waiting.reset();
   }
-  const bool blocked = waiting ? turn.packets() == 0 : !steps_.empty();
-  blocked_since_ = blocked ? std::min(blocked_since_, now) : kNever;
-
   // An acknowledgement that overtook a response would make the peer retry.
   if (due_ && !waiting) send(turn, *std::exchange(due_, std::nullopt));
-  if (std::exchange(stall_notice_, false) && blocked) {
-    send(turn, {waiting.value_or(settled_), Syndrome::rnr_nak(kSlowGpuTimer), message_number_});
+
+  // Only what the peer can see counts as progress: jobs may retire for long with nothing to send.
+  const bool blocked = waiting || !steps_.empty();
+  const bool silent = turn.packets() == 0;
+  if (stall_notice_ && blocked && silent) {
+    send(turn, {stalled_psn(*stall_notice_), Syndrome::rnr_nak(kSlowGpuTimer), message_number_});
   }
+  stall_notice_.reset();
+  if (!blocked || !silent) blocked_since_ = kNever;
+  if (blocked) blocked_since_ = std::min(blocked_since_, now);
   return waiting ? Status::ok : failure_;
 }
 
@@ -195,7 +207,7 @@ void Retirer::drop_steps() {
 void Retirer::clear() {
   drop_steps();
   answers_.clear();
-  stall_notice_ = false;
+  stall_notice_.reset();
 }
 
 }  // namespace wv::transport

@@ -29,11 +29,11 @@ class Retirer {
   bool has_room() const { return steps_.room() >= 6; }
   bool has_room_to_answer() const { return answers_.has_room(); }
 
-  /// Host words are stored late, so a host write over one, or a signal in GPU memory after one,
+  /// Host words are stored late, so a write or send over one, or a signal in GPU memory after one,
   /// cannot begin until it is done.
   bool holds_words() const { return held_words_ != 0; }
-  bool holds_word_in(std::uint64_t address, std::uint64_t size) const {
-    return holds_words() && address < held_end_ && held_begin_ < address + size;
+  bool holds_word_in(const Pieces& pieces) const {
+    return holds_words() && pieces.touches_host(held_begin_, held_end_);
   }
 
   /// Later steps wait for this job.
@@ -52,8 +52,9 @@ class Retirer {
   void answer(const wire::Headers& request, const memory::Staging& result = {});
   void repeat(const wire::Headers& request) { answers_.repeat(request); }
 
-  /// The peer is repeating itself. If that is because the GPU is slow, it is told so.
-  void on_duplicate(Time now);
+  /// The peer may be repeating itself from `psn`. If that is because the GPU is slow, it is told
+  /// so.
+  void on_retry(wire::Psn psn, Time now);
 
   /// Carries out the steps whose jobs have retired.
   void retire();
@@ -72,6 +73,7 @@ class Retirer {
   bool failed() const { return failure_ != Status::ok; }
   bool busy() const { return !steps_.empty() || has_due(); }
   bool has_due() const { return due_ || stall_notice_ || answers_.waiting(); }
+  bool waits_to_answer() const { return answers_.waiting().has_value(); }
   /// Whether all that is due is short and routine, so that it could ride behind a request.
   bool can_wait() const;
 
@@ -100,6 +102,7 @@ class Retirer {
   void fail_access(wire::Psn psn);
   void set_due(const Acknowledgement& acknowledgement);
   void send(Turn& turn, const Acknowledgement& acknowledgement);
+  wire::Psn stalled_psn(wire::Psn repeated) const;
 
   Context& context_;
   ReceiveQueue& receives_;
@@ -118,7 +121,7 @@ class Retirer {
   Status failure_ = Status::ok;
 
   Time blocked_since_ = kNever;
-  bool stall_notice_ = false;
+  std::optional<wire::Psn> stall_notice_;  ///< The packet whose repeat has earned one.
 };
 
 }  // namespace wv::transport
