@@ -1,0 +1,1 @@
+wv_test(transport wv_transport)
