@@ -15,7 +15,7 @@
 namespace wv::test {
 namespace {
 
-/// Each failure may take a whole timeout, and after a fault in a kernel every test fails.
+/// Each failure may take a whole timeout, and time on a GPU is dear.
 constexpr int kMostFailures = 4;
 
 /// A test that hangs, in the driver for instance, ends the process by SIGALRM.
@@ -45,13 +45,13 @@ void skip_or_fail(const std::string& reason) {
 }  // namespace
 
 std::unique_ptr<Gpu> open_gpu() {
-  if (testing::UnitTest::GetInstance()->failed_test_count() >= kMostFailures) {
-    skip("too many tests have failed");
-    return nullptr;
-  }
   std::string why_not;
   std::unique_ptr<Gpu> gpu = open_cuda_gpu(why_not);
-  if (!gpu) skip_or_fail(why_not);
+  if (!gpu) {
+    skip_or_fail(why_not);
+  } else if (testing::UnitTest::GetInstance()->failed_test_count() >= kMostFailures) {
+    skip("too many tests have failed");
+  }
   return gpu;
 }
 
