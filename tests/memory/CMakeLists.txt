@@ -1,0 +1,1 @@
+wv_test(memory wv_memory)
