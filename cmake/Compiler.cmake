@@ -20,5 +20,4 @@ if(WARPVERBS_SANITIZE)
   add_compile_options(-fsanitize=${WARPVERBS_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${WARPVERBS_SANITIZE})
-  set(WARPVERBS_CUDA OFF)
 endif()

@@ -7,3 +7,10 @@ find_library(ISAL_LIBRARY isal REQUIRED)
 add_library(isal::isal UNKNOWN IMPORTED)
 set_target_properties(isal::isal PROPERTIES IMPORTED_LOCATION ${ISAL_LIBRARY}
                                             INTERFACE_INCLUDE_DIRECTORIES ${ISAL_INCLUDE_DIR})
+
+# Optional. The top CMakeLists.txt says what is off without them.
+find_package(CLI11 QUIET)
+find_package(nlohmann_json QUIET)
+if(WARPVERBS_TESTS)
+  find_package(GTest CONFIG QUIET)
+endif()

@@ -30,6 +30,7 @@ if(WARPVERBS_HAVE_CUDA)
   add_library(wv_mover OBJECT gpu/mover.cu)
   target_link_libraries(wv_mover PRIVATE wv_headers)
   target_compile_options(wv_mover PRIVATE --fatbin)
+  set_target_properties(wv_mover PROPERTIES CUDA_ARCHITECTURES "${WARPVERBS_MOVER_ARCHITECTURES}")
   set(image ${CMAKE_CURRENT_BINARY_DIR}/mover.fatbin)
   add_custom_command(OUTPUT ${image}
                      COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:wv_mover> ${image}

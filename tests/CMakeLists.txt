@@ -1,4 +1,3 @@
-find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # wv_test(NAME LIBRARY...) builds NAME_test from the calling folder's *_test.cpp files.
@@ -12,6 +11,9 @@ function(wv_test name)
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
+if(NOT TARGET warpverbs_cli)
+  list(REMOVE_ITEM folders ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
+endif()
 foreach(list IN LISTS folders)
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
