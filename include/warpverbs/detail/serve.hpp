@@ -197,6 +197,9 @@ class Server {
       misses_ += misses_ < kMostMisses ? 1 : 0;
       pause_for(misses_ * 32);
     }
+#ifndef __CUDA_ARCH__
+    if (served == Served::nothing) pause_for(0);  // The NIC's thread may need this core.
+#endif
     return served == Served::jobs;
   }
 
