@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "memory/job_queue.hpp"
@@ -70,14 +70,13 @@ inline std::vector<memory::Staging> take_staging(memory::JobQueue& jobs,
 /// How many different staging buffers could be taken now.
 inline std::size_t free_staging(memory::JobQueue& jobs) {
   jobs.recycle();
-  std::vector<std::byte*> buffers;
+  std::set<std::byte*> buffers;
   for (const memory::Staging& staging : take_staging(jobs)) {
     jobs.give_back(staging);
-    buffers.push_back(staging.bytes);
+    buffers.insert(staging.bytes);
   }
   jobs.recycle();
-  std::ranges::sort(buffers);
-  return buffers.size() - std::ranges::unique(buffers).size();
+  return buffers.size();
 }
 
 }  // namespace wv::test

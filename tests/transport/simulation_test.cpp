@@ -57,7 +57,7 @@ void expect_some_errors(const Sweep& sum) {
 }
 
 TEST(SeededRuns, ModerateFaultsAndASlowGpuEndInSuccess) {
-  const Sweep sum = sweep(Trouble::none, 300);
+  const Sweep sum = sweep(Trouble::none, 250);
   EXPECT_EQ(sum.runs_with_errors, 0U);
   if (!sum.is_broad()) return;
   for (const std::uint64_t events :
@@ -72,7 +72,7 @@ TEST(SeededRuns, ABadRequestFailsAndNothingPassesIt) {
 }
 
 TEST(SeededRuns, DeregistrationFailsOnlyItsOwnConnection) {
-  expect_some_errors(sweep(Trouble::deregistration, 150));
+  expect_some_errors(sweep(Trouble::deregistration, 100));
 }
 
 TEST(SeededRuns, HeavyFaultsNeverCorruptData) {

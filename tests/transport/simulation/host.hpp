@@ -47,7 +47,6 @@ class Host {
   void step(Time now) {
     if (now >= next_serve_) serve(now);
     if (now >= next_pass()) pass(now);
-    for (End& end : ends) end.inbound.watch_signals();
   }
 
   void kill_gpu() {
@@ -106,9 +105,14 @@ class Host {
     return next;
   }
 
+  void watch_signals() {
+    for (End& end : ends) end.inbound.watch_signals();
+  }
+
   void pass(Time now) {
     jobs.collect();
     receive(now);
+    watch_signals();
     std::uint32_t sent = 0;
     for (End& end : ends) {
       end.inbound.post_receives(end.queue, now);
@@ -118,6 +122,7 @@ class Host {
     out_.flush(now);
     jobs.announce();
     jobs.recycle();
+    watch_signals();
     for (End& end : ends) {
       for (transport::Completion completion; end.completions.poll(completion);) {
         if (completion.is_receive) {
@@ -158,6 +163,7 @@ class Host {
   void serve(Time now) {
     release_staging();
     gpu_->serve(crowded_ ? SIZE_MAX : random_.pick<std::size_t>({1, 3, 20, SIZE_MAX}));
+    watch_signals();
     crowded_ = false;
     wake_ = now;
     next_serve_ = kNever;
