@@ -119,6 +119,8 @@ class Interpreter {
       case Action::fill:
       case Action::check:
         sweep(step, index);
+        // A later fill may give these bytes to other threads.
+        if (step.action == Action::check) group().sync();
         return {};
       case Action::slot:
         break;
@@ -176,7 +178,7 @@ class Interpreter {
     }
   }
 
-  /// It has no fence or barrier of its own: the library's posts and waits must provide them.
+  /// No fence or barrier follows a fill or comes before a check: the library must provide them.
   WV_HOST_DEVICE void sweep(const Step& step, std::uint32_t index) const {
     std::byte* bytes = step.operation.local.data();
     const std::uint64_t size = step.operation.local.size();
