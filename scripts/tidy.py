@@ -1,0 +1,96 @@
+"""Runs clang-tidy on C++ and CUDA sources, as each of two configured build folders compiles them.
+
+scripts/lint is the way to call it.
+"""
+
+import argparse
+import json
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# The analyzer's default depth takes five times as long as all the other checks together.
+ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=10000"]
+FINDING = re.compile(r"^(?=\S.*: (?:error|warning): )", re.MULTILINE)
+
+Flags = dict[Path, list[str]]
+
+
+def cuda_flags(build: Path) -> list[str]:
+    """Clang's pass for the GPU also parses the host code, so one pass sees both."""
+    cache = (build / "CMakeCache.txt").read_text()
+    found = re.search(r"^CUDAToolkit_BIN_DIR:\w+=(.*)$", cache, re.MULTILINE)
+    toolkit = Path(found[1]).parent if found else Path("/usr/local/cuda")
+    return [
+        *["-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_75", f"--cuda-path={toolkit}"],
+        *["-nocudalib", "-Wno-unknown-cuda-version", f"-isystem{toolkit}/include/cccl"],
+        # Without a version, clang turns a launch into a call that CUDA has dropped.
+        *["-Xclang", "-target-sdk-version=12.0"],
+    ]
+
+
+def read_flags(build: Path) -> Flags:
+    """Keeps only what shapes the parse, since clang does not know nvcc's other flags."""
+    flags: Flags = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        command = re.sub(r"-isystem[ =]", "-isystem", entry["command"])
+        kept = [word for word in shlex.split(command) if re.match(r"-(D|I|isystem|std=)", word)]
+        flags[source] = kept + (cuda_flags(build) if source.suffix == ".cu" else [])
+    return flags
+
+
+def variants(source: Path, with_cuda: Flags, without_cuda: Flags) -> list[list[str]]:
+    found = [flags[source] for flags in (with_cuda, without_cuda) if source in flags]
+    differs = re.search(r"#\s*if.*(HAVE_CUDA|NO_CUDA)", source.read_text())
+    return found if differs else found[:1]
+
+
+def tidy(tool: str, source: Path, flags: list[str]) -> list[str]:
+    """Returns the findings."""
+    command = [tool, "--quiet", str(source), "--", *flags, *ANALYZER]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        return []
+    findings = [finding for finding in FINDING.split(result.stdout) if finding]
+    return findings or [f"{source}: clang-tidy failed\n{result.stderr}"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tool", required=True)
+    parser.add_argument("--jobs", type=int, required=True)
+    parser.add_argument("--with-cuda", type=Path, required=True)
+    parser.add_argument("--without-cuda", type=Path, required=True)
+    parser.add_argument("files", type=Path, nargs="+")
+    arguments = parser.parse_args()
+
+    with_cuda, without_cuda = read_flags(arguments.with_cuda), read_flags(arguments.without_cuda)
+    have_cuda = any(source.suffix == ".cu" for source in with_cuda)
+    runs: list[tuple[Path, list[str]]] = []
+    seen: set[str] = set()
+    for source in (file.resolve() for file in arguments.files if file.suffix in {".cpp", ".cu"}):
+        found = variants(source, with_cuda, without_cuda)
+        runs += [(source, flags) for flags in found]
+        if not found and have_cuda:
+            print(f"{source}: error: no target compiles this file")
+            seen.add(str(source))
+        elif not found:
+            print(f"{source}: not checked, since there is no usable nvcc")
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for findings in pool.map(lambda run: tidy(arguments.tool, *run), runs):
+            for finding in findings:
+                # A finding in a header comes back from every source that includes it.
+                if (headline := finding.splitlines()[0]) not in seen:
+                    seen.add(headline)
+                    print(finding, end="", flush=True)
+    print(f"clang-tidy: {len(runs)} runs, {len(seen)} findings")
+    return 1 if seen or not runs else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
