@@ -55,7 +55,7 @@ std::string with_process_id(std::string path) {
 bool is_first_use(const std::string& path) {
   static std::mutex mutex;
   static auto* const used = new std::set<std::string>;  // Never destroyed: a NIC may open at exit.
-  const std::lock_guard lock(mutex);
+  const std::scoped_lock lock(mutex);
   return used->insert(path).second;
 }
 

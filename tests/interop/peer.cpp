@@ -29,6 +29,7 @@ class Channel {
     require(getaddrinfo(ip.c_str(), port.c_str(), &hints, &found) == 0, "bad address or port");
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> at(found, freeaddrinfo);
     const base::FileDescriptor listener(socket(at->ai_family, SOCK_STREAM | SOCK_NONBLOCK, 0));
+    require(listener.get() >= 0, "cannot open a socket");
     require(!listens || (bind(listener.get(), at->ai_addr, at->ai_addrlen) == 0 &&
                          listen(listener.get(), 1) == 0),
             "cannot listen");

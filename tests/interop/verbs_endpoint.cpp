@@ -23,6 +23,14 @@ constexpr unsigned kRemoteAccess =
 template <class Object>
 using Owned = std::unique_ptr<Object, int (*)(Object*)>;
 
+// As libibverbs expects, although some of its enumerations have no zero.
+template <class Attributes>
+Attributes zeroed() {
+  Attributes attributes;
+  std::memset(&attributes, 0, sizeof attributes);
+  return attributes;
+}
+
 void check(int error, const char* call) {
   if (error != 0) throw std::system_error(error, std::generic_category(), call);
 }
@@ -69,7 +77,7 @@ class VerbsEndpoint final : public Endpoint {
         memory_(memory),
         region_(register_memory(memory)),
         scratch_region_(register_memory(std::as_writable_bytes(std::span(&scratch_, 1)))) {
-    ibv_qp_attr init{};
+    auto init = zeroed<ibv_qp_attr>();
     init.qp_state = IBV_QPS_INIT;
     init.port_num = kPort;
     init.qp_access_flags = kRemoteAccess;
@@ -87,7 +95,7 @@ class VerbsEndpoint final : public Endpoint {
 
   void connect(const Card& peer) override {
     peer_ = peer;
-    ibv_qp_attr to{};
+    auto to = zeroed<ibv_qp_attr>();
     to.qp_state = IBV_QPS_RTR;
     to.path_mtu = static_cast<ibv_mtu>(IBV_MTU_256 + std::countr_zero(mtu_ / 256));
     to.dest_qp_num = peer.queue_number;
@@ -168,7 +176,7 @@ class VerbsEndpoint final : public Endpoint {
   }
 
   Owned<ibv_qp> create_queue() const {
-    ibv_qp_init_attr attributes{};
+    auto attributes = zeroed<ibv_qp_init_attr>();
     attributes.send_cq = sent_.get();
     attributes.recv_cq = received_.get();
     attributes.cap = {.max_send_wr = kDepth,
