@@ -69,7 +69,8 @@ struct WorldOptions {
 /// they suit set-up, not the data path. The other calls may be made from any thread at any time.
 ///
 /// The destructor keeps serving the other ranks until all have destroyed their worlds, for at most
-/// `Settings::timeout`. Ranks in one process may be destroyed one after another on one thread.
+/// `Settings::timeout`, and then lets any probe of a path end. Ranks in one process may be
+/// destroyed one after another on one thread.
 /// Queues and windows may outlive their world. A moved-from world throws from every call.
 class World {
  public:
