@@ -22,6 +22,7 @@ Handle::Handle(const Binding& binding, nic::PathQueue& queue, const QueueOptions
   const std::uint32_t lane = binding.lane_index(info.lane);
   const nic::KernelPort port = runtime_.take_port(options.receive_depth);
   handle_ = {.gpu = runtime_.state(),
+             .gpu_host = runtime_.host(),
              .lane_host = runtime_.lane(lane).host,
              .host = port.host,
              .state = port.state,

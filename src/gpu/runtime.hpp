@@ -37,6 +37,7 @@ class Runtime {
 
   int ordinal() const { return ordinal_; }
   detail::GpuState* state() const { return state_; }
+  const detail::GpuHost* host() const { return host_; }
   std::uint64_t mover_launches() const { return mover_.launches(); }
 
  private:

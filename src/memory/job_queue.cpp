@@ -1,5 +1,6 @@
 #include "memory/job_queue.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace wv::memory {
@@ -8,6 +9,7 @@ namespace {
 using detail::JobEntry;
 using detail::JobHeader;
 using detail::JobKind;
+using detail::JobOrder;
 using detail::kInboundBytes;
 using detail::kJobs;
 
@@ -76,12 +78,24 @@ JobId JobQueue::post(const JobEntry& job) {
   return ++posted_;
 }
 
+JobOrder JobQueue::note_write(std::uint64_t address, std::uint32_t size) {
+  const bool may_overlap = overlaps_.note(address, size, posted_ + 1, retired_);
+  JobOrder order = may_overlap ? JobOrder::after_earlier_claims : JobOrder::any;
+  const auto collides = [&](const Written& other) {
+    return !retired(other.job) && other.begin < address + size && address < other.end;
+  };
+  if (is_signal_word(address, size) || (may_overlap && std::ranges::any_of(recent_, collides))) {
+    order = JobOrder::serial;
+  }
+  recent_.at(posted_ % recent_.size()) = {posted_ + 1, address, address + size};
+  return order;
+}
+
 JobId JobQueue::place(std::uint64_t address, std::span<const std::byte> bytes) {
   const auto size = static_cast<std::uint32_t>(bytes.size());
-  const bool ordered =
-      overlaps_.note(address, size, posted_ + 1, retired_) || is_signal_word(address, size);
+  const JobOrder order = note_write(address, size);
   if (size <= detail::kJobOperands * 8) {
-    JobEntry entry{{JobHeader(JobKind::store, ordered, size, 0).word(), address}};
+    JobEntry entry{{JobHeader(JobKind::store, order, size, 0).word(), address}};
     std::memcpy(entry.words + detail::kFirstJobOperand, bytes.data(), size);
     return post(entry);
   }
@@ -95,18 +109,17 @@ JobId JobQueue::place(std::uint64_t address, std::span<const std::byte> bytes) {
     head_ = position + size;
   }
   floor_needed_ = true;
-  return post({{JobHeader(JobKind::place, ordered, size, offset_of(source)).word(), address}});
+  return post({{JobHeader(JobKind::place, order, size, offset_of(source)).word(), address}});
 }
 
 void JobQueue::fetch(Staging& to, std::size_t offset, std::uint64_t address, std::uint32_t size) {
-  const JobHeader header(JobKind::fetch, false, size, offset_of(to.bytes + offset));
+  const JobHeader header(JobKind::fetch, JobOrder::any, size, offset_of(to.bytes + offset));
   to.job = post({{header.word(), address}});
 }
 
 void JobQueue::atomic(Staging& result, JobKind kind, std::uint64_t address, std::uint64_t operand,
                       std::uint64_t compare) {
-  overlaps_.note(address, 8, posted_ + 1, retired_);
-  const JobHeader header(kind, true, 8, offset_of(result.bytes));
+  const JobHeader header(kind, note_write(address, 8), 8, offset_of(result.bytes));
   result.job = post({{header.word(), address, operand, compare}});
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -77,6 +78,14 @@ class JobQueue {
   void cancel(std::uint64_t address, std::uint64_t size);
 
  private:
+  struct Written {
+    JobId job = 0;
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+  };
+
+  /// Notes what the next job writes, and returns what it must wait for.
+  detail::JobOrder note_write(std::uint64_t address, std::uint32_t size);
   JobId post(const detail::JobEntry& job);
   bool touches(JobId index, std::uint64_t address, std::uint64_t size) const;
   std::uint64_t inbound_used() const;
@@ -91,6 +100,7 @@ class JobQueue {
   JobId retired_ = 0;
   JobId announced_ = 0;
   OverlapFilter overlaps_;
+  std::array<Written, detail::kMostJobsPerClaim> recent_{};  ///< All that can share a claim.
 
   // Positions in the inbound ring only rise. Jobs need the bytes from their `floors_` entry on.
   std::uint64_t head_ = 0;

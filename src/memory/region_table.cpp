@@ -1,5 +1,7 @@
 #include "memory/region_table.hpp"
 
+#include <utility>
+
 #include "base/fail.hpp"
 #include "base/system.hpp"
 #include "warpverbs/limits.hpp"
@@ -7,16 +9,28 @@
 namespace wv::memory {
 
 std::uint32_t RegionTable::add(const Registration& region) {
-  if (regions_.size() >= kMaxRegions) {
+  if (count_ >= kMaxRegions) {
     base::fail("a NIC holds at most {} regions; register larger ones and use subspans",
                kMaxRegions);
   }
+  if (count_ >= slots_.size() / 2) {
+    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      if (slot.key != 0) slot_of(slot.key) = slot;
+    }
+  }
   for (;;) {
     const std::uint32_t key = base::unpredictable_u32();
-    if (key != 0 && regions_.try_emplace(key, region).second) return key;
+    if (key == 0 || slot_of(key).key != 0) continue;
+    slot_of(key) = {key, region};
+    ++count_;
+    return key;
   }
 }
 
-void RegionTable::remove(std::uint32_t key) { regions_.erase(key); }
+void RegionTable::remove(std::uint32_t key) {
+  if (key == 0 || slot_of(key).key != key) return;
+  slot_of(key) = {};
+  --count_;
+}
 
 }  // namespace wv::memory

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <unordered_map>
+#include <vector>
 
 #include "warpverbs/region.hpp"
 
@@ -27,9 +27,9 @@ class RegionTable {
 
   Reach check(std::uint32_t key, ProtectionDomain domain, std::uint64_t address, std::uint64_t size,
               Access wanted) const {
-    const auto found = regions_.find(key);
-    if (found == regions_.end()) return Reach::denied;
-    const Registration& region = found->second;
+    const Slot& slot = slots_[key & (slots_.size() - 1)];
+    if (key == 0 || slot.key != key) return Reach::denied;
+    const Registration& region = slot.region;
     const std::uint64_t offset = address - region.address;  // Wraps to a huge one if below.
     if (region.domain != domain || !allows(region.access, wanted) || offset > region.size ||
         size > region.size - offset) {
@@ -39,7 +39,15 @@ class RegionTable {
   }
 
  private:
-  std::unordered_map<std::uint32_t, Registration> regions_;
+  struct Slot {
+    std::uint32_t key = 0;
+    Registration region;
+  };
+  Slot& slot_of(std::uint32_t key) { return slots_[key & (slots_.size() - 1)]; }
+
+  /// Keys are drawn until their low bits name a free slot, so a check is one look.
+  std::vector<Slot> slots_ = std::vector<Slot>(64);
+  std::uint32_t count_ = 0;
 };
 
 }  // namespace wv::memory

@@ -42,7 +42,7 @@ class AckDelay {
   Time deadline() const { return until_; }
 
  private:
-  static constexpr Duration kLongest = std::chrono::microseconds(12);
+  static constexpr Duration kLongest = std::chrono::microseconds(20);
   static constexpr std::uint32_t kMostSkips = 255;
 
   Time until_ = kNever;

@@ -53,9 +53,22 @@ std::uint32_t multiply(std::uint32_t left, std::uint32_t right) {
   return product;
 }
 
+// ISA-L's AVX routines return with the upper halves of the vector registers in use. Until they are
+// cleared, recent Intel cores pay hundreds of cycles at each change between SSE and AVX code.
+void leave_vector_code() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx")) {
+    asm volatile("vzeroupper" ::: "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7",
+                 "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+  }
+#endif
+}
+
 // ISA-L takes and returns the register inverted, and does not write through its pointer.
 std::uint32_t extend(std::uint32_t crc, std::span<const std::byte> bytes) {
-  return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+  crc = crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+  leave_vector_code();
+  return crc;
 }
 
 // The term of a 16-bit field that starts `distance` bytes before the packet.

@@ -34,10 +34,9 @@ class FakeGpu {
   /// Runs up to `most` jobs and returns how many it ran. Any number of threads may call it.
   std::size_t serve(std::size_t most = SIZE_MAX) {
     std::size_t served = 0;
-    while (served < most && detail::serve(detail::Solo{}, state_.get(), 0, lane_.get(), false,
-                                          false) == detail::Served::jobs) {
+    detail::Server server(state_.get(), host_.get(), 0, lane_.get(), 0);
+    while (served < most && server.step(detail::Solo{}, {0, 1}, {}) == detail::Served::jobs)
       ++served;
-    }
     return served;
   }
 
@@ -46,7 +45,8 @@ class FakeGpu {
 
   /// Whether GPU code is told to run this job only after all those before it.
   bool is_ordered(memory::JobId job) const {
-    return detail::JobHeader(lane_->jobs[(job - 1) % detail::kJobs].words[0]).ordered();
+    const detail::JobHeader header(lane_->jobs[(job - 1) % detail::kJobs].words[0]);
+    return header.order() != detail::JobOrder::any;
   }
 
  private:

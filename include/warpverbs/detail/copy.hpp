@@ -79,42 +79,39 @@ WV_HOST_DEVICE WV_INLINE void copy([[maybe_unused]] std::uint32_t rank,
 #endif
 }
 
-/// Gathers up to `kCount` words from `size` bytes at any alignment, reading no byte past them.
-template <std::uint32_t kCount>
-WV_HOST_DEVICE WV_INLINE void load_words(Word* words, const std::byte* from, std::uint32_t size) {
-#ifdef __CUDA_ARCH__
-  const bool whole_words = (reinterpret_cast<Word>(from) | size) % 8 == 0;
-  WV_UNROLL
-  for (std::uint32_t i = 0; i < kCount; ++i) {
-    Word word = 0;
-    if (whole_words) {
-      if (i * 8 < size) word = reinterpret_cast<const Word*>(from)[i];
-    } else {
-      WV_NO_UNROLL
-      for (std::uint32_t at = i * 8; at < size && at < i * 8 + 8; ++at) {
-        word |= static_cast<Word>(from[at]) << (at % 8 * 8);
-      }
-    }
-    words[i] = word;
+/// Word `index` of `size` bytes at any alignment. It reads no byte past them, and pads with zeros.
+WV_HOST_DEVICE WV_INLINE Word load_word(const std::byte* from, std::uint32_t size,
+                                        std::uint32_t index) {
+  Word word = 0;
+  const std::uint32_t start = index * 8;
+  if (start + 8 <= size && reinterpret_cast<Word>(from) % 8 == 0) {
+    WV_ON_GPU_ELSE(word = reinterpret_cast<const Word*>(from)[index],
+                   std::memcpy(&word, from + start, sizeof word));
+    return word;
   }
-#else
-  if (size != 0) std::memcpy(words, from, size);
-#endif
+  WV_NO_UNROLL
+  for (std::uint32_t at = start; at < size && at < start + 8; ++at) {
+    word |= static_cast<Word>(from[at]) << (at % 8 * 8);
+  }
+  return word;
 }
 
-/// The reverse of `load_words`. An aligned word is stored whole, so it can be a signal.
+/// Stores `size` bytes from up to `kCount` words. An aligned word is stored whole, so that it can
+/// be a signal.
 template <std::uint32_t kCount>
 WV_HOST_DEVICE WV_INLINE void store_words(std::byte* to, const Word* words, std::uint32_t size) {
-  const bool whole_words = (reinterpret_cast<Word>(to) | size) % 8 == 0;
+  if ((reinterpret_cast<Word>(to) | size) % 8 == 0) {
+    WV_UNROLL
+    for (std::uint32_t i = 0; i < kCount; ++i) {
+      if (i * 8 < size) publish(reinterpret_cast<Word*>(to) + i, words[i]);
+    }
+    return;
+  }
   WV_UNROLL
   for (std::uint32_t i = 0; i < kCount; ++i) {
-    if (whole_words) {
-      if (i * 8 < size) publish(reinterpret_cast<Word*>(to) + i, words[i]);
-    } else {
-      WV_NO_UNROLL
-      for (std::uint32_t at = i * 8; at < size && at < i * 8 + 8; ++at) {
-        to[at] = static_cast<std::byte>(words[i] >> (at % 8 * 8));
-      }
+    WV_NO_UNROLL
+    for (std::uint32_t at = i * 8; at < size && at < i * 8 + 8; ++at) {
+      to[at] = static_cast<std::byte>(words[i] >> (at % 8 * 8));
     }
   }
 }

@@ -18,6 +18,14 @@ enum class JobKind : std::uint8_t {
   compare_swap,  ///< Both atomics put the old value in pinned bytes.
 };
 
+/// What a job must wait for.
+enum class JobOrder : std::uint8_t {
+  any,
+  after_earlier_claims,  ///< It may overlap an earlier job, but none that can be in its own claim.
+  serial,                ///< It runs alone, after every job before it.
+};
+inline constexpr std::uint32_t kMostJobsPerClaim = 32;
+
 /// Word 1 of a job is its GPU address; the bytes of a `store`, or two operands, follow.
 inline constexpr std::uint32_t kFirstJobOperand = 2;
 inline constexpr std::uint32_t kJobOperands = 6;
@@ -29,12 +37,13 @@ class JobHeader {
 
   WV_HOST_DEVICE constexpr explicit JobHeader(Word word) : word_(word) {}
 
-  /// An `ordered` job runs only after every job before it. `offset` counts from the `LaneHost`.
-  constexpr JobHeader(JobKind kind, bool ordered, std::uint32_t size, std::uint32_t offset)
-      : word_(Word{ordered} << 51 | static_cast<Word>(kind) << 48 | Word{size} << 32 | offset) {}
+  /// `offset` counts from the `LaneHost`.
+  constexpr JobHeader(JobKind kind, JobOrder order, std::uint32_t size, std::uint32_t offset)
+      : word_(static_cast<Word>(order) << 51 | static_cast<Word>(kind) << 48 | Word{size} << 32 |
+              offset) {}
 
   WV_HOST_DEVICE constexpr Word word() const { return word_; }
-  WV_HOST_DEVICE constexpr bool ordered() const { return (word_ >> 51 & 1) != 0; }
+  WV_HOST_DEVICE constexpr JobOrder order() const { return static_cast<JobOrder>(word_ >> 51 & 3); }
   WV_HOST_DEVICE constexpr JobKind kind() const { return static_cast<JobKind>(word_ >> 48 & 7); }
   WV_HOST_DEVICE constexpr std::uint32_t size() const { return word_ >> 32 & 0xffff; }
   WV_HOST_DEVICE constexpr bool is_copy() const {

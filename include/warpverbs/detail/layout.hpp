@@ -57,13 +57,18 @@ struct alignas(kWords * 8) Entry {
       words[i - 2] = pair.low;
       words[i - 1] = pair.high;
     }
-    Word wrong = words[0] ^ lap;
+    Word wrong = 0;
+    WV_UNROLL
+    for (const Word word : words) wrong |= word ^ lap;
+    unseal();
+    return (wrong & kTop) == 0;
+  }
+
+  WV_HOST_DEVICE void unseal() {
     WV_UNROLL
     for (std::uint32_t i = 1; i < kWords; ++i) {
-      wrong |= words[i] ^ lap;
       words[i] = (words[i] & ~kTop) | ((words[0] << i) & kTop);
     }
-    return (wrong & kTop) == 0;
   }
 
   WV_HOST_DEVICE void store(Entry& shared) const {
@@ -118,10 +123,9 @@ struct GpuHost {
 /// The GPU memory of one GPU in one process: where any waiter finds every lane.
 struct GpuState {
   alignas(128) Word attention;  ///< A bit for each lane that probably has unclaimed jobs.
-  Word next_scan;               ///< A time; its low bits say at which lane the scan starts.
-  Word mover_busy;              ///< When a mover last ran a job.
-  alignas(128) Word lane_count;
-  GpuHost* host;
+  Word lane_count;
+  Word mover_busy;  ///< When a mover last ran a job.
+  alignas(128) GpuHost* host;
   LaneState lanes[kMaxLanesPerGpu];
 };
 
@@ -165,6 +169,7 @@ struct QueueState {
 
 struct QueueHandle {
   GpuState* gpu = nullptr;
+  const GpuHost* gpu_host = nullptr;
   LaneHost* lane_host = nullptr;
   QueueHost* host = nullptr;
   QueueState* state = nullptr;

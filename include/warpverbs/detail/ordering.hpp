@@ -101,6 +101,13 @@ WV_HOST_DEVICE inline void release_to_host() {
 #endif
 }
 
+/// `release_to_host`, which also turns a `peek` of `word` that gave `value` into an acquire.
+/// Returns that value, or a later one.
+WV_HOST_DEVICE inline Word settle([[maybe_unused]] const Word* word, [[maybe_unused]] Word value) {
+  release_to_host();
+  return WV_ON_GPU_ELSE(value, acquire(word));
+}
+
 /// Stores a whole word. It hands over what came before the last `release_to_*`.
 WV_HOST_DEVICE inline void publish(Word* word, Word value) {
 #ifdef __CUDA_ARCH__
@@ -169,6 +176,9 @@ WV_HOST_DEVICE inline std::uint64_t nanoseconds_now() {
   return static_cast<std::uint64_t>(now.count());
 #endif
 }
+
+/// A polling loop costs a GPU little, but on a CPU it may hold the core that it is waiting for.
+WV_HOST_DEVICE inline void pause_on_cpu() { WV_ON_GPU_ELSE(, std::this_thread::yield()); }
 
 /// Steps aside for other threads, which on a GPU includes those of the same warp.
 WV_HOST_DEVICE inline void pause_for([[maybe_unused]] std::uint32_t nanoseconds) {

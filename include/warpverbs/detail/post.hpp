@@ -84,9 +84,24 @@ class Draft {
   /// Whether the NIC will touch memory outside the descriptor, which then needs a fence.
   WV_HOST_DEVICE bool needs_fence() const { return carriage_ != Carriage::embedded; }
 
-  WV_HOST_DEVICE WV_INLINE void embed() {
-    if (carriage_ != Carriage::embedded) return;
-    load_words<kEmbeddedWords>(entry_.words + kFirstEmbeddedWord, at_address(source_), size_);
+  /// Gathers the words, an embedded payload included. A team that is wide enough holds one each,
+  /// and later sends them over the bus in one write.
+  template <class Team>
+  WV_HOST_DEVICE WV_INLINE void prepare(const Team& team) {
+    const bool embeds = carriage_ == Carriage::embedded;
+    if (team.size() < kWords) {
+      if (!embeds || team.rank() != 0) return;
+      WV_UNROLL
+      for (std::uint32_t i = 0; i < kEmbeddedWords; ++i) {
+        entry_.words[kFirstEmbeddedWord + i] = load_word(at_address(source_), size_, i);
+      }
+      return;
+    }
+    WV_UNROLL
+    for (std::uint32_t i = 0; i < kWords; ++i) own_ = i == team.rank() ? entry_.words[i] : own_;
+    if (embeds && team.rank() >= kFirstEmbeddedWord) {
+      own_ = load_word(at_address(source_), size_, team.rank() - kFirstEmbeddedWord);
+    }
   }
 
   template <class Group>
@@ -97,29 +112,30 @@ class Draft {
     copy<Source::caller>(group.rank(), group.size(), to, at_address(source_), size_);
   }
 
-  /// A team of eight or more sends the descriptor over the bus in one write.
   template <class Team>
   WV_HOST_DEVICE WV_INLINE void store(const Team& team, const QueueHandle& queue, Word ticket,
                                       Word slot) {
-    entry_.words[0] |= low_half(ticket);
-    entry_.words[1] |= join(queue.number, 0);
-    entry_.seal(DescriptorEntry::lap(slot, kSlots));
     DescriptorEntry& to = queue.lane_host->descriptors[slot % kSlots];
-    constexpr std::size_t kPairs = 8;
-    if (team.size() < kPairs) {
+    const Word lap = DescriptorEntry::lap(slot, kSlots);
+    if (team.size() < kWords) {
+      entry_.words[0] |= low_half(ticket);
+      entry_.words[1] |= join(queue.number, 0);
+      entry_.seal(lap);
       if (team.rank() == 0) entry_.store(to);
       return;
     }
-    WordPair pair{};
-    WV_UNROLL
-    for (std::size_t i = 0; i < kPairs; ++i) {
-      if (i == team.rank()) pair = {entry_.words[2 * i], entry_.words[2 * i + 1]};
-    }
-    if (team.rank() < kPairs) publish_pair(to.words + std::size_t{2} * team.rank(), pair);
+    // As `seal` does, with word 0 taking the top bits of the others in their order.
+    const std::uint32_t tops = team.ballot((own_ & DescriptorEntry::kTop) != 0);
+    if (team.rank() == 0) own_ |= join(reversed(tops & low_bits(kWords)), low_half(ticket));
+    if (team.rank() == 1) own_ |= join(queue.number, 0);
+    if (team.rank() < kWords)
+      publish(to.words + team.rank(), (own_ & ~DescriptorEntry::kTop) | lap);
   }
 
  private:
+  static constexpr std::uint32_t kWords = 16;
   DescriptorEntry entry_;
+  Word own_ = 0;
   Word source_;
   std::uint32_t size_;
   Carriage carriage_;
@@ -130,23 +146,21 @@ WV_HOST_DEVICE WV_INLINE Ticket post_descriptor(const Group& group, const QueueH
                                                 const Descriptor& descriptor) {
   if (queue.state == nullptr) return {0, Status::closed};
   group.sync();  // Any thread of the group may have written the source.
+  Draft draft(descriptor);
   Run run;
   if (group.leads()) {
+    draft.prepare(group.team());  // Its loads are in flight together with those of `reserve`.
     run = reserve(group.team(), queue, descriptor.kind == DescriptorKind::receive, 1, 1);
   }
   run = group.share(run);
   if (run.status != Status::ok) return {run.ticket + 1, run.status};
 
-  Draft draft(descriptor);
   if (draft.needs_fence()) {
     draft.stage(group, queue, run.slot);
     group.sync();
     if (group.leads()) release_to_host();
   }
-  if (group.leads()) {
-    draft.embed();
-    draft.store(group.team(), queue, run.ticket, run.slot);
-  }
+  if (group.leads()) draft.store(group.team(), queue, run.ticket, run.slot);
   group.sync();  // An inline source is free again.
   return {run.ticket + 1, refusal_in(descriptor)};
 }
@@ -192,7 +206,7 @@ WV_HOST_DEVICE WV_INLINE void fill(const Group& group, const QueueHandle& queue,
   const Word slot = run.slot + 1 + index;
   draft.stage(group, queue, slot);
   if (group.leads()) {
-    draft.embed();
+    draft.prepare(group.team());
     draft.store(group.team(), queue, run.ticket + index, slot);
   }
   group.sync();
@@ -206,8 +220,10 @@ WV_HOST_DEVICE WV_INLINE Ticket commit(const Group& group, const QueueHandle& qu
     Descriptor gate;
     gate.kind = DescriptorKind::gate;
     gate.size = run.count;
+    Draft draft(gate);
+    draft.prepare(group.team());
     release_to_host();
-    Draft(gate).store(group.team(), queue, run.ticket, run.slot);
+    draft.store(group.team(), queue, run.ticket, run.slot);
   }
   return {run.ticket + run.count, run.status};
 }

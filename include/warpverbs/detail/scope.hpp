@@ -28,6 +28,11 @@ WV_HOST_DEVICE inline std::uint32_t lowest_bit(Word bits) {
       WV_ON_GPU_ELSE(__ffsll(static_cast<long long>(bits)) - 1, __builtin_ctzll(bits)));
 }
 
+/// Only teams of several threads need it, and those exist only on a GPU.
+WV_HOST_DEVICE inline std::uint32_t reversed(std::uint32_t bits) {
+  return WV_ON_GPU_ELSE(__brev(bits), bits << 31);
+}
+
 WV_HOST_DEVICE constexpr std::uint32_t low_bits(std::uint32_t count) {
   return count >= 32 ? ~0U : (1U << count) - 1;
 }
@@ -53,20 +58,22 @@ WV_HOST_DEVICE inline Solo group_of(Thread /*scope*/) { return {}; }
 
 #ifdef __CUDACC__
 
-/// Neighbouring threads of one warp.
+/// Neighbouring threads of one warp. A team that is all of its warp has a constant mask, which
+/// makes each vote and exchange one instruction.
+template <bool kWholeWarp>
 class Lanes {
  public:
   static constexpr bool kIsBlock = false;
-  __device__ Lanes(std::uint32_t rank, std::uint32_t size) : size_(size) { first_ = lane() - rank; }
+  __device__ Lanes(std::uint32_t rank, std::uint32_t size) : rank_(rank), size_(size) {}
 
-  __device__ std::uint32_t rank() const { return lane() - first_; }
+  __device__ std::uint32_t rank() const { return rank_; }
   __device__ std::uint32_t size() const { return size_; }
   __device__ void sync() const { __syncwarp(mask()); }
   __device__ Word broadcast(Word value, std::uint32_t from = 0) const {
-    return __shfl_sync(mask(), static_cast<unsigned long long>(value), first_ + from);
+    return __shfl_sync(mask(), static_cast<unsigned long long>(value), first() + from);
   }
   __device__ std::uint32_t ballot(bool vote) const {
-    return (__ballot_sync(mask(), vote) & mask()) >> first_;
+    return (__ballot_sync(mask(), vote) & mask()) >> first();
   }
   __device__ Lanes team() const { return *this; }
   __device__ bool leads() const { return true; }
@@ -79,14 +86,15 @@ class Lanes {
   }
 
  private:
-  __device__ static std::uint32_t lane() {
+  __device__ std::uint32_t first() const {
+    if (kWholeWarp) return 0;
     std::uint32_t lane;
     asm("mov.u32 %0, %%laneid;" : "=r"(lane));
-    return lane;
+    return lane - rank_;
   }
-  __device__ std::uint32_t mask() const { return low_bits(size_) << first_; }
+  __device__ std::uint32_t mask() const { return kWholeWarp ? ~0U : low_bits(size_) << first(); }
 
-  std::uint32_t first_;
+  std::uint32_t rank_;
   std::uint32_t size_;
 };
 
@@ -97,7 +105,7 @@ struct Block {
   }
   __device__ std::uint32_t size() const { return blockDim.x * blockDim.y * blockDim.z; }
   __device__ void sync() const { __barrier_sync(0); }
-  __device__ Lanes team() const { return {rank() % 32, min(32U, size() - rank() / 32 * 32)}; }
+  __device__ Lanes<true> team() const { return {rank() % 32, min(32U, size() - rank() / 32 * 32)}; }
   __device__ bool leads() const { return rank() < 32; }
 
   template <class T>
@@ -119,7 +127,7 @@ __device__ auto group_of(const cooperative_groups::thread_block_tile<kSize, Pare
   if constexpr (kSize == 1) {
     return Solo();
   } else {
-    return Lanes(tile.thread_rank(), kSize);
+    return Lanes<kSize == 32>(tile.thread_rank(), kSize);
   }
 }
 

@@ -133,34 +133,46 @@ template <class Team>
 WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, Goal goal,
                                                   const Word* word, Word target, Word timeout) {
   Watch watch(queue, goal, word, target);
-  Server server(queue.gpu, queue.lane, queue.lane_host, queue.lane);
   Word last = team.broadcast(nanoseconds_now());
-  for (Word waited = 0;;) {
+  // Seeding the turn from the clock lets a series of short waits scan all the lanes between them.
+  Server server(queue.gpu, queue.gpu_host, queue.lane, queue.lane_host,
+                static_cast<std::uint32_t>((last >> 5) + (last >> 10)));
+  // Whoever holds the gate polls over the bus anyway, so it watches the NIC's word, not the mirror.
+  const bool mirrored = goal == Goal::completion || goal == Goal::room;
+  const Lookout lookout{mirrored ? &queue.host->completed : word, target,
+                        timeout == 0 || goal == Goal::slots ? 1 : kPollsInARow};
+  Status status = Status::pending;
+  Word waited = 0;
+  for (;;) {
     const WordPair hints = peek_pair(&queue.gpu->attention);
-    const Status seen = team.rank() == 0 ? watch.look(waited, timeout) : Status::pending;
-    const auto status = static_cast<Status>(team.broadcast(static_cast<Word>(seen)));
-    if (status != Status::pending) {
-      if (team.rank() == 0) watch.finish(status, waited, timeout);
-      team.sync();
-      return status;
+    if (team.rank() == 0) status = watch.look(waited, timeout);
+    if (team.ballot(status != Status::pending) != 0) break;
+    server.step(team, hints, lookout);
+    if (team.ballot(server.seen() >= target) != 0) {
+      if (mirrored && team.rank() == 0) raise_to(&queue.state->completed.value, server.seen());
+      status = Status::ok;
+      break;
     }
-    server.step(team, agree(team, hints), last);
+    pause_on_cpu();
     const Word now = team.broadcast(nanoseconds_now());
     waited += now > last ? now - last : 0;  // The GPU's clock can be set back.
     last = now;
   }
+  if (team.rank() == 0) watch.finish(status, waited, timeout);
+  team.sync();
+  return static_cast<Status>(team.broadcast(static_cast<Word>(status)));
 }
 
 #ifdef __CUDACC__
 
 /// What the other warps of a waiting block do until its first warp sets `*over`.
 template <class Team>
-__device__ WV_OUT_OF_LINE void help_until(Team team, GpuState* gpu, std::uint32_t lane,
-                                          unsigned* over) {
+__device__ WV_OUT_OF_LINE void help_until(Team team, GpuState* gpu, const GpuHost* gpu_host,
+                                          std::uint32_t lane, unsigned* over) {
   // Starting the turn just before the block's own lane makes that the first choice.
   while (team.broadcast(team.rank() == 0 ? atomicOr(over, 0) : 0) == 0) {
-    Server server(gpu, Server::kNoHome, nullptr, lane + kMaxLanesPerGpu - 1);
-    if (!server.step(team, agree(team, peek_pair(&gpu->attention)), 0)) pause_for(256);
+    Server server(gpu, gpu_host, Server::kNoHome, nullptr, lane + kMaxLanesPerGpu - 1);
+    if (server.step(team, peek_pair(&gpu->attention), {}) != Served::jobs) pause_for(256);
   }
 }
 
@@ -180,7 +192,7 @@ WV_HOST_DEVICE WV_INLINE Status wait_until(const Group& group, const QueueHandle
       status = wait_as_team(group.team(), queue, goal, word, target, timeout);
       if (group.rank() == 0) atomicOr(&over, 1);
     } else {
-      help_until(group.team(), queue.gpu, queue.lane, &over);
+      help_until(group.team(), queue.gpu, queue.gpu_host, queue.lane, &over);
     }
     return group.share(status);
   }
