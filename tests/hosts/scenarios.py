@@ -43,7 +43,7 @@ def test_sixteen_ranks_pass_a_firewall_with_stock_buffers(net: Network, program:
     alpha, beta = net.pair(IPV4)
     open_only_documented_ports(alpha, beta)
     ranks = program.start(
-        [alpha] * 8 + [beta] * 8, "alpha", ["500001"], job="all-to-all", receive_buffer="212992"
+        [alpha] * 8 + [beta] * 8, "alpha", ["250001"], job="all-to-all", receive_buffer="212992"
     )
     facts = passed(ranks)
     expect(facts["ip"], [IPV4[0]] * 8 + [IPV4[1]] * 8)

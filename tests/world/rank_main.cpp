@@ -15,9 +15,15 @@
 
 namespace {
 
-std::uint8_t pattern(std::size_t from, std::size_t to, std::size_t offset) {
-  const std::uint64_t position = (from << 52) + (to << 40) + offset;
-  return static_cast<std::uint8_t>((position * 0x9e3779b97f4a7c15 * (offset | 1)) >> 56);
+/// Made and compared in bulk, since a loop over bytes takes minutes under a sanitizer.
+std::string message(std::size_t from, std::size_t to, std::size_t bytes) {
+  std::vector<std::uint64_t> words(bytes / 8 + 1);
+  std::uint64_t state = (from << 16) + to;
+  for (std::uint64_t& word : words) {
+    state = state * 6364136223846793005 + 1442695040888963407;
+    word = state ^ (state >> 32);
+  }
+  return {reinterpret_cast<const char*>(words.data()), bytes};
 }
 
 void require_ok(wv::Status status, std::size_t peer) {
@@ -29,10 +35,10 @@ void require_ok(wv::Status status, std::size_t peer) {
 void all_to_all(wv::World& world, std::vector<wv::Queue>& queues, std::size_t bytes) {
   const auto rank = static_cast<std::size_t>(world.rank());
   const std::size_t size = queues.size();
-  std::vector<std::uint8_t> out(size * bytes);
-  std::vector<std::uint8_t> in(size * bytes);
+  std::string out;
+  for (std::size_t peer = 0; peer < size; ++peer) out += message(rank, peer, bytes);
+  std::string in(size * bytes, '\0');
   std::vector<std::uint64_t> arrivals(size);
-  for (std::size_t i = 0; i < out.size(); ++i) out[i] = pattern(rank, i / bytes, i % bytes);
   const wv::Region source = world.nic().register_memory(out.data(), out.size());
   const wv::Window inbox = world.expose(in.data(), in.size());
   const wv::Window arrived = world.expose(arrivals.data(), 8 * size);
@@ -47,10 +53,8 @@ void all_to_all(wv::World& world, std::vector<wv::Queue>& queues, std::size_t by
   for (std::size_t peer = 0; peer < size; ++peer) {
     require_ok(queues[peer].wait(arrived.signal(8 * peer), 1), peer);
     require_ok(queues[peer].wait_all(), peer);
-  }
-  for (std::size_t i = 0; i < in.size(); ++i) {
-    if (in[i] != pattern(i / bytes, rank, i % bytes)) {
-      throw wv::Error(fmt::format("byte {} from rank {} is wrong", i % bytes, i / bytes));
+    if (in.compare(peer * bytes, bytes, message(peer, rank, bytes)) != 0) {
+      throw wv::Error(fmt::format("the bytes from rank {} are wrong", peer));
     }
   }
   world.barrier();

@@ -45,16 +45,18 @@ TEST(Collectives, AllGatherOrdersValuesByRank) {
 
 TEST(Collectives, AllGatherTakesAnySizeFromNothingToItsShareAndNoMore) {
   constexpr std::array<std::size_t, 4> kSizes{70'001, 0, kMaxGatherSize / 4, 1};
-  const auto bytes_of = [&](int rank) {
-    return std::vector<std::byte>(kSizes.at(rank), static_cast<std::byte>(rank + 1));
-  };
+  const auto text_of = [&](int rank) { return std::string(kSizes.at(rank), "abcd"[rank]); };
   std::vector<World> worlds = make_worlds(4);
   on_every_rank(worlds, [&](World& world) {
-    std::vector<std::byte> mine = bytes_of(world.rank());
-    const auto parts = world.all_gather(mine);
-    for (int rank = 0; rank < 4; ++rank) EXPECT_TRUE(parts.at(rank) == bytes_of(rank)) << rank;
-    mine.emplace_back();
-    EXPECT_THAT(refusal([&] { world.all_gather(mine); }),
+    std::string mine = text_of(world.rank());
+    const auto parts = world.all_gather(std::as_bytes(std::span(mine)));
+    for (int rank = 0; rank < 4; ++rank) {
+      const std::string_view part(reinterpret_cast<const char*>(parts.at(rank).data()),
+                                  parts.at(rank).size());
+      EXPECT_TRUE(part == text_of(rank)) << rank;
+    }
+    mine += '!';
+    EXPECT_THAT(refusal([&] { world.all_gather(std::as_bytes(std::span(mine))); }),
                 HasSubstr("on rank 2: all_gather takes at most 16777216 bytes"));
   });
 }
