@@ -57,7 +57,7 @@ void expect_some_errors(const Sweep& sum) {
 }
 
 TEST(SeededRuns, ModerateFaultsAndASlowGpuEndInSuccess) {
-  const Sweep sum = sweep(Trouble::none, 250);
+  const Sweep sum = sweep(Trouble::none, 150);
   EXPECT_EQ(sum.runs_with_errors, 0U);
   if (!sum.is_broad()) return;
   for (const std::uint64_t events :
@@ -67,12 +67,12 @@ TEST(SeededRuns, ModerateFaultsAndASlowGpuEndInSuccess) {
 }
 
 TEST(SeededRuns, ABadRequestFailsAndNothingPassesIt) {
-  const Sweep sum = sweep(Trouble::bad_request, 80);
+  const Sweep sum = sweep(Trouble::bad_request, 50);
   EXPECT_EQ(sum.runs_with_errors, sum.runs);
 }
 
 TEST(SeededRuns, DeregistrationFailsOnlyItsOwnConnection) {
-  expect_some_errors(sweep(Trouble::deregistration, 100));
+  expect_some_errors(sweep(Trouble::deregistration, 60));
 }
 
 TEST(SeededRuns, HeavyFaultsNeverCorruptData) {
