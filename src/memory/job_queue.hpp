@@ -74,7 +74,7 @@ class JobQueue {
   JobId last_touching(std::uint64_t address, std::uint64_t size) const;
 
   /// Turns the jobs on this range into nothing, unless GPU code has already read them. They
-  /// still retire as if they had run, so the caller must fail every queue pair that is not idle.
+  /// still retire as if they had run, so the caller must fail every queue pair that may have jobs.
   void cancel(std::uint64_t address, std::uint64_t size);
 
  private:

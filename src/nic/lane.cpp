@@ -180,7 +180,11 @@ Time Lane::next_poll(Time now, Duration quiet) const {
 
 void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
   jobs_.cancel(address, size);
-  for (Connection* connection : active_) connection->fail(Status::gpu_stalled);
+  for (const auto& [number, connection] : connections_) {
+    if (!connection->queue_pair().may_have_jobs()) continue;
+    connection->fail(Status::gpu_stalled);
+    activate(*connection);
+  }
 }
 
 NicCounters Lane::counters() const {

@@ -186,6 +186,7 @@ Time QueuePair::deadline() const {
 }
 
 bool QueuePair::idle() const { return roles_->sends.empty() && !owes_peer(); }
+bool QueuePair::may_have_jobs() const { return !idle() || roles_->retirer.has_jobs_running(); }
 bool QueuePair::owes_peer() const { return roles_->retirer.busy(); }
 std::uint64_t QueuePair::progress() const { return roles_->completer.acknowledged(); }
 

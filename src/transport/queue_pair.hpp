@@ -63,6 +63,8 @@ class QueuePair {
 
   /// Whether `transmit` can have nothing to do before the next post or packet.
   bool idle() const;
+  /// Whether a job may be running for it, even one whose packet asked for no acknowledgement.
+  bool may_have_jobs() const;
   /// Whether the peer is still owed a response or an acknowledgement.
   bool owes_peer() const;
   /// Packets acknowledged so far.
