@@ -6,6 +6,9 @@ function(wv_test name)
   add_executable(${name}_test ${sources})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  # Optimising GoogleTest's macros takes far longer than running them. A source that needs the
+  # speed can ask for it in its COMPILE_OPTIONS.
+  target_compile_options(${name}_test PRIVATE -O0)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST TEST_PREFIX ${name}.
                        PROPERTIES TIMEOUT 120 LABELS ${name})
 endfunction()
