@@ -81,7 +81,7 @@ std::vector<Queue> Connector::connect(std::span<const std::uint32_t> peers,
 }
 
 void Connector::on_offer(Offer offer) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const EndPointer end = find(offer.peer, offer.index);
   if (!end || end->offer) return;
   if (!offer.terms.own_domain) make_queue(*end, options_of(offer));
@@ -90,7 +90,7 @@ void Connector::on_offer(Offer offer) {
 }
 
 void Connector::on_outcome(const Outcome& outcome) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const EndPointer end = find(outcome.peer, outcome.index);
   if (!end || !end->error.empty()) return;
   end->error = outcome.error;
@@ -99,7 +99,7 @@ void Connector::on_outcome(const Outcome& outcome) {
 }
 
 void Connector::on_gone(std::uint32_t peer, const std::string& reason) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (peer >= gone_.size() || !gone_[peer].empty()) return;
   gone_[peer] = reason;
   for (auto at = ends_.lower_bound({peer, 0}); at != ends_.end() && at->first.first == peer; ++at) {

@@ -31,7 +31,7 @@ Registry& registry() {
 
 Session* adopt(std::uint64_t world_id, std::unique_ptr<Session> session) {
   Registry& all = registry();
-  const std::lock_guard lock(all.mutex);
+  const std::scoped_lock lock(all.mutex);
   all.world_ids[session.get()] = world_id;
   return all.households[world_id].sessions.emplace_back(std::move(session)).get();
 }

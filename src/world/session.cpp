@@ -83,7 +83,7 @@ void Session::on_message(Message& message) {
     base::fail("rank 0 sent {} parts for {} ranks.", gathered->parts.size(), size_);
   }
   if (gathered != nullptr || std::holds_alternative<Failure>(message)) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     answer_ = std::move(message);
     changed_.notify_all();
     return;
@@ -102,7 +102,7 @@ void Session::on_closed() {
   const std::string reason =
       "rank 0 died, was cut off, or destroyed its World too early. Look at its output.";
   if (connector_) connector_->on_closed(reason);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   lost_ = reason;
   changed_.notify_all();
 }

@@ -22,7 +22,7 @@ void Uplink::start(Handlers handlers) {
 
 void Uplink::stop() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
   alarm_.ring();
@@ -32,7 +32,7 @@ void Uplink::stop() {
 void Uplink::send(const Message& message) {
   Channel::Frame frame = Channel::frame_of(message);
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     outbox_.push_back(std::move(frame));
   }
   alarm_.ring();
@@ -51,7 +51,7 @@ void Uplink::run(const Handlers& handlers) {
 
 /// False when it is time to stop.
 bool Uplink::flush_outbox() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (Channel::Frame& frame : outbox_) channel_.send(std::move(frame));
   outbox_.clear();
   return !stopping_;

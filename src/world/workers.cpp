@@ -6,7 +6,7 @@ namespace wv::world {
 
 Workers::~Workers() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_all();
@@ -14,7 +14,7 @@ Workers::~Workers() {
 }
 
 void Workers::submit(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (tasks_.size() >= idle_ && threads_.size() < most_) threads_.emplace_back([this] { work(); });
   tasks_.push_back(std::move(task));
   changed_.notify_one();

@@ -103,7 +103,7 @@ class Network(contextlib.ExitStack):
         one.shell(f"ip link add to-{other.name} type veth peer to-{one.name} netns {other.pid}")
         for host, peer, address in [(one, other, one_address), (other, one, other_address)]:
             suffix = "/64 nodad" if ":" in address else "/24"
-            # A veth would pass a batch on whole. A wire carries packets, and filters must see those.
+            # A veth would pass a batch on whole, but filters must see packets, as on a wire.
             host.shell(
                 f"ip link set to-{peer.name} mtu {mtu} gso_max_segs 1 up\n"
                 f"ip address add {address}{suffix} dev to-{peer.name}"
