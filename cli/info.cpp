@@ -93,6 +93,7 @@ std::string section(std::string_view heading, const std::vector<std::string>& li
 std::vector<std::string> gpu_lines(const Machine& machine) {
   const GpuSurvey& cuda = machine.cuda;
   std::vector<std::string> lines;
+  lines.reserve(cuda.gpus.size() + 2);
   for (const GpuInfo& gpu : cuda.gpus) {
     lines.push_back(
         fmt::format("{}: {}, {:.1f} GiB, compute capability {}.{}, at {}{}", gpu.ordinal, gpu.name,

@@ -85,6 +85,7 @@ Parts<Span, Signal> Buffers::own(std::uint32_t queue) const {
 
 std::vector<Job> Buffers::jobs(const Case& pass) const {
   std::vector<Job> jobs;
+  jobs.reserve(spec_.queues);
   for (std::uint32_t queue = 0; queue < spec_.queues; ++queue) {
     jobs.push_back({pass, initiator_, own(queue),
                     parts<RemoteSpan, RemoteSignal>(data_.window.remote(peer_),

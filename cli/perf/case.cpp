@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "base/text.hpp"
+#include <utility>
+
 #include "warpverbs/error.hpp"
 
 namespace wv::cli {
@@ -51,13 +52,20 @@ void validate(const Case& spec) {
   if (spec.slots > kMostBufferBytes / spec.size / spec.queues) {
     throw Error(fmt::format(
         "{} addresses of {} on {} queue(s) need over {}; lower {}", spec.slots,
-        base::format_size(spec.size), spec.queues, base::format_size(kMostBufferBytes),
+        exact_size(spec.size), spec.queues, exact_size(kMostBufferBytes),
         spec.is_bandwidth() ? "--size, --batch or --queues" : "--size, --iterations or --queues"));
   }
 }
 
+std::string exact_size(std::uint64_t bytes) {
+  for (const auto& [shift, unit] : {std::pair{30, "GiB"}, {20, "MiB"}, {10, "KiB"}}) {
+    if (bytes % (std::uint64_t{1} << shift) == 0) return fmt::format("{} {}", bytes >> shift, unit);
+  }
+  return fmt::format("{} B", bytes);
+}
+
 std::string describe(const Case& spec) {
-  return fmt::format("{}, {}, {} queue{}, from {}", name(spec.test), base::format_size(spec.size),
+  return fmt::format("{}, {}, {} queue{}, from {}", name(spec.test), exact_size(spec.size),
                      spec.queues, spec.queues == 1 ? "" : "s", name(spec.from));
 }
 

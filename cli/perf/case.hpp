@@ -94,6 +94,9 @@ struct Case {
 /// Throws `Error`, naming the flag, unless the case can be run.
 void validate(const Case& spec);
 
+/// "4 KiB", but "4097 B": the sizes of a sweep must not round to the same text.
+std::string exact_size(std::uint64_t bytes);
+
 /// "write-bw, 4 KiB, 4 queues, from kernel".
 std::string describe(const Case& spec);
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <type_traits>
+#include <utility>
 
 #include "base/text.hpp"
 #include "perf/kernels.hpp"
@@ -53,7 +53,7 @@ void check_room(const Case& spec) {
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
         "describe its GPU");
   const int most = multiprocessors / (spec.test == Test::send_bw ? 3 : 2);
-  if (static_cast<int>(spec.queues) > most) {
+  if (std::cmp_greater(spec.queues, most)) {
     throw Error(fmt::format("--queues: this GPU can keep the blocks of only {} resident", most));
   }
 }
@@ -71,6 +71,7 @@ class GpuDriver final : public Driver {
     if (jobs.front().spec.from == From::cpu) posters_ = make_cpu_driver(queues, jobs);
     std::uninitialized_fill_n(outcomes().data(), count_, Outcome());
     std::vector<KernelJob> given;
+    given.reserve(count_);
     for (std::size_t index = 0; index < count_; ++index) {
       given.push_back({jobs[index], queues[index].device(),
                        samples().data() + index * samples_each_, &outcomes()[index]});
@@ -103,7 +104,7 @@ class GpuDriver final : public Driver {
   std::span<float> samples() const { return view<float>(samples_, count_ * samples_each_); }
 
   void start(void* jobs) {
-    std::array<void*, 1> arguments{&jobs};
+    std::array<void*, 1> arguments{static_cast<void*>(&jobs)};
     check(cudaLaunchKernel(launch_.kernel, launch_.grid, launch_.block, arguments.data(), 0,
                            stream_.get()),
           "launch a kernel");

@@ -1,6 +1,7 @@
 // The kernels of `warpverbs perf`. Each queue has a block of its own.
 #include <cooperative_groups.h>
 
+#include <array>
 #include <type_traits>
 
 #include "perf/kernels.hpp"
@@ -218,9 +219,10 @@ Launch launch_for(const Job& job) {
     return launch_of(answer, grid, waiting_threads);
   }
 
-  constexpr Kernel kStreams[] = {stream<Scope::thread>, stream<Scope::warp>, stream<Scope::block>};
-  constexpr Kernel kTimers[] = {time_rounds<Scope::thread>, time_rounds<Scope::warp>,
-                                time_rounds<Scope::block>};
+  constexpr std::array<Kernel, 3> kStreams{stream<Scope::thread>, stream<Scope::warp>,
+                                           stream<Scope::block>};
+  constexpr std::array<Kernel, 3> kTimers{time_rounds<Scope::thread>, time_rounds<Scope::warp>,
+                                          time_rounds<Scope::block>};
   const Kernel kernel = (spec.is_bandwidth() ? kStreams : kTimers)[static_cast<int>(spec.scope)];
   const bool one_scope = !spec.is_bandwidth() || spec.test == Test::send_bw;
   return launch_of(kernel, spec.queues,

@@ -18,6 +18,7 @@ const char* role(int rank) { return rank == kInitiatorRank ? "initiator" : "targ
 
 std::vector<Queue> connect_queues(World& world, const Case& spec) {
   std::vector<Queue> queues;
+  queues.reserve(spec.queues);
   for (std::uint32_t index = 0; index < spec.queues; ++index) {
     queues.push_back(world.connect(
         1 - world.rank(),

@@ -244,7 +244,7 @@ void check_path(const PerfFlags& flags) {
   }
   if (path != "auto" && path != "roce") {
     throw Error(
-        fmt::format("--path: {} is not one of auto, roce, verbs, local", base::quote(*flags.path)));
+        fmt::format("--path: {} is not one of auto, roce, verbs, local", base::quote(path)));
   }
 }
 

@@ -15,7 +15,7 @@ struct Plan {
 };
 
 /// Throws `Error` for a bad flag, and for one that needs a GPU when none is usable.
-Plan make_plan(const PerfFlags& flags);
+Plan make_plan(const PerfFlags& typed);
 
 /// Throws `Error` unless `--path` is absent or names a path that this release has.
 void check_path(const PerfFlags& flags);

@@ -3,9 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <vector>
-
-#include "base/text.hpp"
 
 namespace wv::cli {
 namespace {
@@ -52,7 +49,7 @@ std::string format_table(std::span<const Result> results) {
   for (std::size_t index = 0; index < results.size(); ++index) {
     const Case& spec = results[index].spec;
     if (index % columns == 0) {
-      text += fmt::format("\n{:>10}{:>8}{:>12}{:>8}", base::format_size(spec.size), spec.queues,
+      text += fmt::format("\n{:>10}{:>8}{:>12}{:>8}", exact_size(spec.size), spec.queues,
                           spec.iterations * spec.batch, name(spec.signal));
     }
     text += cells(results[index].figures);

@@ -71,12 +71,14 @@ class Output(ProgramTest):
         self.assertIn("not verified", self.warpverbs("perf", "write-bw", *SHORT.split()).stdout)
 
     def test_a_sweep_shows_progress_and_a_row_for_each_size(self) -> None:
-        done = self.warpverbs("perf", "read-bw", "--size", "1k-4k", *SHORT.split(), "--verify")
+        done = self.warpverbs("perf", "read-bw", "--size", "1k-2k,2049", *SHORT.split(), "--verify")
         title, heading, *rows = self.output_of(done).splitlines()
         self.assertIn("data verified", title)
         self.assertIn("cpu GB/s", heading)
-        self.assertEqual([row.split()[:2] for row in rows], [[n, "KiB"] for n in "124"])
-        self.assertIn("[3/3] read-bw, 4 KiB, 1 queue, from cpu", done.stderr)
+        self.assertEqual(
+            [row.split()[:2] for row in rows], [["1", "KiB"], ["2", "KiB"], ["2049", "B"]]
+        )
+        self.assertIn("[3/3] read-bw, 2049 B, 1 queue, from cpu", done.stderr)
 
     def test_without_a_gpu_the_defaults_use_the_cpu_and_say_why(self) -> None:
         done = self.warpverbs("perf", "write-bw", *SHORT.split(), "--json")
@@ -85,15 +87,16 @@ class Output(ProgramTest):
         self.assertIn(json.loads(done.stdout)["machine"]["why_no_gpu"], done.stderr)
 
     def test_the_preset_sweeps_the_published_workload(self) -> None:
-        rows = self.verified("--preset gpunetio --iterations 1", 14)
+        rows = self.verified("--preset gpunetio --iterations 1 --batch 2", 14)
         self.assertEqual(
-            [(row["test"], row["queues"], row["size"], row["batch"]) for row in rows],
-            [("write-bw", queues, 64 << shift, 512) for queues in (1, 4) for shift in range(7)],
+            [(row["test"], row["queues"], row["size"]) for row in rows],
+            [("write-bw", queues, 64 << shift) for queues in (1, 4) for shift in range(7)],
         )
 
-    def test_the_preset_runs_2048_iterations(self) -> None:
-        (row,) = self.perf("--preset gpunetio --size 64 --queues 1 --batch 1")
-        self.assertEqual(row["iterations"], 2048)
+    def test_the_preset_runs_2048_iterations_of_512_writes(self) -> None:
+        one_case = "--preset gpunetio --size 64 --queues 1"
+        self.assertEqual(self.perf(f"{one_case} --batch 1")[0]["iterations"], 2048)
+        self.assertEqual(self.perf(f"{one_case} --iterations 1")[0]["batch"], 512)
 
 
 if __name__ == "__main__":
