@@ -52,6 +52,8 @@ void Requester::prefetch(Position limit) {
         return;
       }
       if (!prefetch_.begin(pieces)) return;
+      // A late acknowledgement must not hand the source back while a repeated fetch reads it.
+      work.job = context_.jobs.last_posted();
     }
     fetch_.position = work.fetches ? fetch_.position + 1 : work.end();
     if (fetch_.position == work.end()) ++fetch_.index;
