@@ -9,7 +9,7 @@ namespace {
 
 const Settings& validated(const Settings& settings) {
   settings.validate();
-  return settings;
+  return settings;  // NOLINT(*-const-ref-from-parameter): the caller copies it at once.
 }
 
 }  // namespace

@@ -121,9 +121,10 @@ std::string quote(std::string_view text) {
 std::uint64_t parse_count(std::string_view what, std::string_view text, std::uint64_t least,
                           std::uint64_t most) {
   const std::string_view digits = trim(text);
-  const char* const last = digits.data() + digits.size();
+  const char* const first = digits.data();
+  const char* const last = first + digits.size();
   std::uint64_t count = 0;
-  const auto [end, error] = std::from_chars(digits.data(), last, count);
+  const auto [end, error] = std::from_chars(first, last, count);
   if (error != std::errc() || end != last || count < least || count > most) {
     fail("{}: {} is not a whole number from {} to {}.", what, quote(text), least, most);
   }

@@ -66,6 +66,7 @@ PrimaryContext::PrimaryContext(int ordinal) {
   api.check(api.cuDevicePrimaryCtxRetain(&context_, device_), "make a context on the GPU");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 PrimaryContext::~PrimaryContext() { driver().cuDevicePrimaryCtxRelease(device_); }
 
 // A failure here shows in the calls that follow, so destructors can use this too.
@@ -74,6 +75,7 @@ ContextScope::ContextScope(const PrimaryContext& context)
   driver().cuThreadExchangeStreamCaptureMode(&mode_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 ContextScope::~ContextScope() {
   driver().cuThreadExchangeStreamCaptureMode(&mode_);
   CUcontext popped = nullptr;

@@ -18,7 +18,7 @@ asm(".pushsection .rodata\n"
     ".incbin \"" WARPVERBS_MOVER_IMAGE
     "\"\n"
     ".popsection\n");
-extern "C" const unsigned char warpverbs_mover_image[];  // NOLINT(*-avoid-c-arrays)
+extern "C" const unsigned char warpverbs_mover_image[];  // NOLINT(*-identifier-naming)
 
 namespace wv::gpu {
 namespace {

@@ -18,7 +18,9 @@ class Window {
   void on_progress(std::uint64_t packets) {
     if (size_ < threshold_) {
       size_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(size_ + packets, threshold_));
-    } else if (size_ < limit_ && (credit_ += packets) >= size_) {
+    } else if (size_ < limit_) {
+      credit_ += packets;
+      if (credit_ < size_) return;
       credit_ = 0;
       ++size_;
     }

@@ -129,7 +129,7 @@ WV_HOST_DEVICE inline void publish_pair(Word* words, WordPair pair) {
 
 // Read-modify-writes return the old value, and hand over like `publish`.
 
-#define WV_GPU_WORD(word) reinterpret_cast<unsigned long long*>(word)
+#define WV_GPU_WORD(word) (reinterpret_cast<unsigned long long*>(word))
 
 WV_HOST_DEVICE inline Word add_to(Word* word, Word value) {
   return WV_ON_GPU_ELSE(atomicAdd(WV_GPU_WORD(word), value),
