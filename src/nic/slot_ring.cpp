@@ -25,7 +25,10 @@ bool SlotRing::take(Slot& slot) {
   DescriptorEntry& shared = host_->descriptors[taken_ % kSlots];
   const detail::Word lap = DescriptorEntry::lap(taken_, kSlots);
   const bool in_batch = batch_.size != 0;
-  const bool begun = (detail::peek(shared.words) & DescriptorEntry::kTop) == lap;
+  // A word of each cache line, so that both are fetched together when the descriptor lands.
+  const detail::Word wrong =
+      (detail::peek(shared.words) ^ lap) | (detail::peek(shared.words + 8) ^ lap);
+  const bool begun = (wrong & DescriptorEntry::kTop) == 0;
   if (begun && entry_.load(shared, lap)) {
     slot.descriptor = detail::decode(entry_);
   } else if (in_batch) {

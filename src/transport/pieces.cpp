@@ -6,10 +6,9 @@
 namespace wv::transport {
 
 using detail::at_address;
-using memory::Reach;
 
-bool Pieces::resolve(const Context& context, const Buffers& buffers, std::uint64_t offset,
-                     std::uint64_t size, Access wanted) {
+bool Pieces::resolve_list(const Context& context, const Buffers& buffers, std::uint64_t offset,
+                          std::uint64_t size, Access wanted) {
   for (const Segment& segment : buffers.segments) {
     if (size == 0) break;
     if (offset >= segment.size) {
@@ -17,23 +16,11 @@ bool Pieces::resolve(const Context& context, const Buffers& buffers, std::uint64
       continue;
     }
     const auto length = static_cast<std::uint32_t>(std::min(size, segment.size - offset));
-    const std::uint64_t address = segment.address + offset;
-    const Reach reach = buffers.is_inline
-                            ? Reach::host
-                            : context.regions.check(segment.key, context.protection.domain, address,
-                                                    length, wanted);
-    if (reach == Reach::denied) return false;
-    add(address, length, reach);
+    if (!add_part(context, buffers, segment, offset, length, wanted)) return false;
     offset = 0;
     size -= length;
   }
   return size == 0;
-}
-
-void Pieces::add(std::uint64_t address, std::uint32_t size, Reach reach) {
-  if (size == 0) return;
-  pieces_[count_++] = {address, size, reach == Reach::gpu};
-  if (reach == Reach::gpu) ++gpu_pieces_;
 }
 
 bool Pieces::touches_host(std::uint64_t begin, std::uint64_t end) const {

@@ -23,10 +23,20 @@ class Pieces {
  public:
   /// Finds `size` bytes from `offset` in `buffers`. False if a key, right or range is wrong.
   bool resolve(const Context& context, const Buffers& buffers, std::uint64_t offset,
-               std::uint64_t size, Access wanted);
+               std::uint64_t size, Access wanted) {
+    if (buffers.segments.empty() || offset + size > buffers.segments.front().size) {
+      return resolve_list(context, buffers, offset, size, wanted);
+    }
+    return size == 0 || add_part(context, buffers, buffers.segments.front(), offset,
+                                 static_cast<std::uint32_t>(size), wanted);
+  }
 
   /// Adds a range that has been checked.
-  void add(std::uint64_t address, std::uint32_t size, memory::Reach reach);
+  void add(std::uint64_t address, std::uint32_t size, memory::Reach reach) {
+    if (size == 0) return;
+    pieces_[count_++] = {address, size, reach == memory::Reach::gpu};
+    if (reach == memory::Reach::gpu) ++gpu_pieces_;
+  }
 
   bool on_gpu() const { return gpu_pieces_ != 0; }
   bool touches_host(std::uint64_t begin, std::uint64_t end) const;
@@ -48,6 +58,18 @@ class Pieces {
     std::uint32_t size;
     bool on_gpu;
   };
+  bool resolve_list(const Context& context, const Buffers& buffers, std::uint64_t offset,
+                    std::uint64_t size, Access wanted);
+  bool add_part(const Context& context, const Buffers& buffers, const Segment& segment,
+                std::uint64_t offset, std::uint32_t size, Access wanted) {
+    const std::uint64_t address = segment.address + offset;
+    const memory::Reach reach =
+        buffers.is_inline
+            ? memory::Reach::host
+            : context.regions.check(segment.key, context.protection.domain, address, size, wanted);
+    add(address, size, reach);
+    return reach != memory::Reach::denied;
+  }
   std::span<const Piece> pieces() const { return {pieces_.data(), count_}; }
 
   std::array<Piece, kMaxSegments> pieces_;  // Left unset: this is made for every packet.

@@ -30,6 +30,7 @@ struct Claim {
   Word first = 0;
   std::uint32_t count = 0;
   bool has_turn = false;  ///< Every earlier job is known to have finished.
+  bool fenced = false;    ///< And a fence has followed, so a signal may come next.
 };
 
 /// A look at the next jobs of a lane, one for each thread.
@@ -122,6 +123,11 @@ WV_HOST_DEVICE WV_INLINE Claim claim_jobs(const Team& team, GpuState* gpu, std::
     rounds.lanes = static_cast<std::uint32_t>(hints.high);
     const bool reached = lookout.word != nullptr && seen >= lookout.target;
     if (found || team.ballot(reached || (hints.low & ~own_bit) != 0) != 0) break;
+    // No other claim can come between while the gate is held, so a signal's fence is paid early.
+    if (!claim.fenced && left > 1 && team.ballot(retired != claim.first) == 0) {
+      release_to_gpu();
+      claim.fenced = true;
+    }
   }
 
   bool backlog = false;

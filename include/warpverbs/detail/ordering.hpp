@@ -27,9 +27,9 @@ struct alignas(16) WordPair {
 };
 
 #ifdef __CUDA_ARCH__
-#define WV_ON_GPU_ELSE(on_gpu, on_cpu) on_gpu
+#define WV_ON_GPU_ELSE(on_gpu, on_cpu) (on_gpu)
 #else
-#define WV_ON_GPU_ELSE(on_gpu, on_cpu) on_cpu
+#define WV_ON_GPU_ELSE(on_gpu, on_cpu) (on_cpu)
 #endif
 
 // NOLINTBEGIN(readability-non-const-parameter): the atomic built-ins write through these pointers.
@@ -178,7 +178,7 @@ WV_HOST_DEVICE inline std::uint64_t nanoseconds_now() {
 }
 
 /// A polling loop costs a GPU little, but on a CPU it may hold the core that it is waiting for.
-WV_HOST_DEVICE inline void pause_on_cpu() { WV_ON_GPU_ELSE(, std::this_thread::yield()); }
+WV_HOST_DEVICE inline void pause_on_cpu() { WV_ON_GPU_ELSE(void(), std::this_thread::yield()); }
 
 /// Steps aside for other threads, which on a GPU includes those of the same warp.
 WV_HOST_DEVICE inline void pause_for([[maybe_unused]] std::uint32_t nanoseconds) {

@@ -18,44 +18,6 @@ struct Run {
   Status status = Status::ok;
 };
 
-/// Slots are taken only once the queue has room, so a full queue never holds up its lane. Either
-/// wait is for earlier posts alone, so posts cannot wait for each other in a circle.
-template <class Team>
-WV_HOST_DEVICE WV_INLINE Run reserve(const Team& team, const QueueHandle& queue, bool receive,
-                                     std::uint32_t tickets, std::uint32_t slots) {
-  Run run;
-  run.count = tickets;
-  QueueState& state = *queue.state;
-  LaneState& lane = queue.gpu->lanes[queue.lane];
-  const bool first = team.rank() == 0;
-  Word completed = peek_credit(&state.completed.value);
-  Word released = peek_credit(&lane.released.value);
-  const Word received = receive ? peek_credit(&state.received) : 0;
-  run.ticket =
-      team.broadcast(first ? add_to(receive ? &state.receives_posted : &state.posted, tickets) : 0);
-  completed = team.broadcast(completed);
-  run.status = failure_in(completed);
-
-  const Word end = run.ticket + tickets;
-  const Word depth = receive ? queue.receive_depth : queue.depth;
-  const Word finished = receive ? team.broadcast(received) : completed >> 8;
-  if (run.status == Status::ok && end > finished + depth) {
-    run.status = wait_as_team(team, queue, receive ? Goal::receive_room : Goal::room,
-                              receive ? &state.received : &state.completed.value,
-                              receive ? end - depth : completion_word(end - depth), queue.timeout);
-    released = peek_credit(&lane.released.value);
-  }
-  if (run.status != Status::ok) return run;
-
-  run.slot = team.broadcast(first ? add_to(&lane.reserved, slots) : 0);
-  if (run.slot + slots > team.broadcast(released) + kSlots) {
-    run.status =
-        wait_as_team(team, queue, Goal::slots, &lane.released.value, run.slot + slots - kSlots,
-                     queue.timeout > kLeastSlotTimeout ? queue.timeout : kLeastSlotTimeout);
-  }
-  return run;
-}
-
 /// A descriptor on its way into a slot.
 class Draft {
  public:
@@ -141,6 +103,71 @@ class Draft {
   Carriage carriage_;
 };
 
+/// Opens the gate of `count` slots that follow `slot`. With none, it just gives that slot back.
+template <class Team>
+WV_HOST_DEVICE WV_INLINE void store_gate(const Team& team, const QueueHandle& queue, Word ticket,
+                                         Word slot, std::uint32_t count) {
+  Descriptor gate;
+  gate.kind = DescriptorKind::gate;
+  gate.size = count;
+  Draft draft(gate);
+  draft.prepare(team);
+  draft.store(team, queue, ticket, slot);
+}
+
+template <class Team>
+WV_HOST_DEVICE WV_INLINE Status wait_for_slots(const Team& team, const QueueHandle& queue, Word end,
+                                               Word released) {
+  if (team.ballot(end > released + kSlots) == 0) return Status::ok;
+  return wait_as_team(team, queue, Goal::slots, &queue.gpu->lanes[queue.lane].released.value,
+                      end - kSlots,
+                      queue.timeout > kLeastSlotTimeout ? queue.timeout : kLeastSlotTimeout);
+}
+
+/// No slot is held while the queue is full, so a full queue never holds up its lane. Either wait is
+/// for earlier posts alone, so posts cannot wait for each other in a circle.
+template <class Team>
+WV_HOST_DEVICE WV_INLINE Run reserve(const Team& team, const QueueHandle& queue, bool receive,
+                                     std::uint32_t tickets, std::uint32_t slots) {
+  QueueState& state = *queue.state;
+  LaneState& lane = queue.gpu->lanes[queue.lane];
+  // A team's single post takes its slot in the same trip as its ticket, and gives it back if the
+  // queue turns out to be full. Single threads come in crowds that would flood the ring that way.
+  const bool eager = slots == 1 && team.size() > 1;
+  Word completed = peek_credit(&state.completed.value);
+  const Word released = peek_credit(&lane.released.value);
+  const Word received = receive ? peek_credit(&state.received) : 0;
+  Run run;
+  if (team.rank() == 0) {
+    run.ticket = add_to(receive ? &state.receives_posted : &state.posted, tickets);
+    if (eager) run.slot = add_to(&lane.reserved, slots);
+  }
+  completed = team.broadcast(completed);
+  run = {team.broadcast(run.ticket), team.broadcast(run.slot), tickets, failure_in(completed)};
+
+  const Word end = run.ticket + tickets;
+  const Word depth = receive ? queue.receive_depth : queue.depth;
+  const bool full = end > (receive ? team.broadcast(received) : completed >> 8) + depth;
+  if (eager) {
+    if (const Status status = wait_for_slots(team, queue, run.slot + 1, released);
+        status != Status::ok) {
+      run.status = status;
+      return run;
+    }
+    if (run.status == Status::ok && !full) return run;
+    store_gate(team, queue, 0, run.slot, 0);
+  }
+  if (run.status == Status::ok && full) {
+    run.status = wait_as_team(team, queue, receive ? Goal::receive_room : Goal::room,
+                              receive ? &state.received : &state.completed.value,
+                              receive ? end - depth : completion_word(end - depth), queue.timeout);
+  }
+  if (run.status != Status::ok) return run;
+  run.slot = team.broadcast(team.rank() == 0 ? add_to(&lane.reserved, slots) : 0);
+  run.status = wait_for_slots(team, queue, run.slot + slots, released);
+  return run;
+}
+
 template <class Group>
 WV_HOST_DEVICE WV_INLINE Ticket post_descriptor(const Group& group, const QueueHandle& queue,
                                                 const Descriptor& descriptor) {
@@ -217,13 +244,8 @@ WV_HOST_DEVICE WV_INLINE Ticket commit(const Group& group, const QueueHandle& qu
                                        const Run& run) {
   group.sync();
   if (run.status == Status::ok && group.leads()) {
-    Descriptor gate;
-    gate.kind = DescriptorKind::gate;
-    gate.size = run.count;
-    Draft draft(gate);
-    draft.prepare(group.team());
     release_to_host();
-    draft.store(group.team(), queue, run.ticket, run.slot);
+    store_gate(group.team(), queue, run.ticket, run.slot, run.count);
   }
   return {run.ticket + run.count, run.status};
 }

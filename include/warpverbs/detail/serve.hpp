@@ -44,6 +44,7 @@ WV_HOST_DEVICE WV_INLINE bool run_jobs(const Team& team, LaneState& state, LaneH
   const bool follows = team.ballot(held && header.order() == JobOrder::after_earlier_claims) != 0;
   std::uint32_t now = low_bits(claim.count) & ~serial;
 
+  const bool all_serial = now == 0;
   Word last_word = 0;
   team.sync();
   // One loop serves both phases, so that the copy is compiled once.
@@ -56,7 +57,8 @@ WV_HOST_DEVICE WV_INLINE bool run_jobs(const Team& team, LaneState& state, LaneH
       // It may be a signal, which hands over all before it. A run on one word needs one fence.
       const Word word = (now & words) != 0 ? team.broadcast(address, lowest_bit(now)) : 0;
       team.sync();
-      if (word != 0 && word != last_word) release_to_gpu();
+      if (word != 0 && word != last_word && !(claim.fenced && now == 1 && all_serial))
+        release_to_gpu();
       last_word = word;
     }
     if (((now & words) >> team.rank() & 1) != 0) {
