@@ -43,5 +43,7 @@ else()
 endif()
 
 add_library(warpverbs INTERFACE)
-target_link_libraries(warpverbs INTERFACE wv_world)
+target_include_directories(warpverbs INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(warpverbs INTERFACE cxx_std_20)
+target_link_libraries(warpverbs INTERFACE $<LINK_ONLY:wv_world>)
 add_library(warpverbs::warpverbs ALIAS warpverbs)

@@ -62,7 +62,7 @@ Timings run_pass(World& world, std::span<Queue> queues, Buffers& buffers, const 
   if (const Status status = driver->run(); status != Status::ok) {
     std::string message = fmt::format("{}: the {} got {}: {}", describe(pass), role(world.rank()),
                                       to_string(status), wv::describe(status));
-    for (const WaitReport& wait : world.nic().waits()) message += "\n  " + wait.to_string();
+    for (const WaitReport& wait : world.nic().wait_reports()) message += "\n  " + wait.to_string();
     abandon(message);
   }
   world.barrier();

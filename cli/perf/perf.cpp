@@ -92,8 +92,8 @@ World join(const WorldOptions& options) {
     return World(options);
   } catch (const Error& error) {
     const char* flag = options.rank == kTargetRank ? "--listen" : "--connect";
-    throw Error(
-        replace_all(replace_all(error.what(), "WARPVERBS_ROOT", flag), "rank 0", "the listener"));
+    throw Error(replace_all(replace_all(error.what(), "WARPVERBS_RENDEZVOUS", flag), "rank 0",
+                            "the listener"));
   }
 }
 

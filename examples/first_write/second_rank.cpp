@@ -17,7 +17,7 @@ constexpr const char* kJob = "first_write";
 /// These variables are all that it takes to start a rank by hand.
 std::vector<std::string> environment_of_rank_one(std::uint16_t port) {
   const std::vector<std::string> own{"WARPVERBS_RANK=1", "WARPVERBS_WORLD_SIZE=2",
-                                     "WARPVERBS_ROOT=127.0.0.1:" + std::to_string(port),
+                                     "WARPVERBS_RENDEZVOUS=127.0.0.1:" + std::to_string(port),
                                      std::string("WARPVERBS_JOB=") + kJob};
   std::vector<std::string> all = own;
   for (char** entry = environ; *entry != nullptr; ++entry) {

@@ -14,7 +14,8 @@ namespace wv {
 
 namespace api {
 class NicState;
-}
+struct NicMaker;
+}  // namespace api
 
 struct NicInfo {
   Path path = Path::roce;
@@ -37,9 +38,6 @@ class Nic {
   /// Throws `Error` for a bad setting, an address that is not this host's, or no free port.
   explicit Nic(const Settings& settings = Settings::from_environment());
 
-  /// For the library's own tests, which put an emulated GPU behind the NIC.
-  explicit Nic(std::shared_ptr<api::NicState> state);
-
   /// Registers host memory or any CUDA memory, at any alignment; it finds out which. Nothing is
   /// pinned or copied. Earlier GPU work on the memory, such as a `cudaMemset`, must have finished
   /// before peers use it. Throws `Error` if the range is not mapped, or is read-only and `access`
@@ -56,10 +54,13 @@ class Nic {
   NicInfo info() const;
   NicCounters counters() const;
 
-  /// `Queue::waits` of every queue. It makes no CUDA call, so it works while kernels are stuck.
-  std::vector<WaitReport> waits() const;
+  /// `Queue::wait_reports` of every queue. It makes no CUDA call, so it works while kernels are
+  /// stuck.
+  std::vector<WaitReport> wait_reports() const;
 
  private:
+  friend struct api::NicMaker;
+  explicit Nic(std::shared_ptr<api::NicState> state);
   api::NicState& state() const;
   std::shared_ptr<api::NicState> state_;
 };

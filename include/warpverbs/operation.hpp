@@ -195,19 +195,36 @@ WV_HOST_DEVICE constexpr Operation signal(const Extras& extras) {
 
 }  // namespace op
 
-/// Names a posted operation, for a wait on the same `Queue` or `DeviceQueue`. Operations complete
-/// in order, so a ticket also stands for all before it. It may be dropped: a failure is reported
-/// again by every later wait for a completion.
+/// Names a posted operation, for a wait on the `Queue` or `DeviceQueue` that gave it. Operations
+/// complete in order, so a ticket also stands for all before it. It may be dropped: a failure is
+/// reported again by every later wait for a completion.
 struct Ticket {
   std::uint64_t number = 0;    ///< Counts from 1. The default ticket is always complete.
   Status status = Status::ok;  ///< Not `ok` when the failure was already known at the post.
+  std::uint32_t issuer = 0;    ///< A wait on any other gives `Status::invalid_argument`.
 };
 
 /// Names a posted receive.
 struct ReceiveTicket {
   std::uint64_t number = 0;
   Status status = Status::ok;
+  std::uint32_t issuer = 0;
 };
+
+namespace detail {
+
+/// CPU threads and kernels count their tickets apart, so each is an issuer of its own.
+WV_HOST_DEVICE constexpr std::uint32_t issuer_of(std::uint32_t queue, bool in_kernel) {
+  return queue << 1 | (in_kernel ? 1U : 0U);
+}
+
+/// Why a wait for this ticket is over before it begins, or `ok`.
+template <class AnyTicket>
+WV_HOST_DEVICE constexpr Status check_ticket(const AnyTicket& ticket, std::uint32_t issuer) {
+  return ticket.issuer == 0 || ticket.issuer == issuer ? ticket.status : Status::invalid_argument;
+}
+
+}  // namespace detail
 
 /// What a receive brought. It can be asked for until `receive_depth` further receives have
 /// completed; after that the status is `expired`.

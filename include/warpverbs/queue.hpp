@@ -32,11 +32,12 @@ class Queue {
 
   /// Connects to the peer's queue, after probing the path both ways for the largest MTU that
   /// arrives. The peer must connect too, before or within its `peer_timeout` of the first
-  /// operation. Throws `Error` with the cause if the path does not work.
+  /// operation or wait. Throws `Error` with the cause if the path does not work.
   void connect(const Address& peer);
 
   /// The handle for kernels; include warpverbs/device.hpp to use it. The first call binds the NIC
   /// to the calling thread's current GPU, unless registered GPU memory has bound it already.
+  /// That call can wait for running kernels, so make it before launching one that waits.
   /// The handle has its own tickets and is valid while this queue lives.
   DeviceQueue device();
 
@@ -107,7 +108,7 @@ class Queue {
   QueueCounters counters() const;
 
   /// The longest wait going on and the last one that failed, of CPU threads and of kernels.
-  std::vector<WaitReport> waits() const;
+  std::vector<WaitReport> wait_reports() const;
 
  private:
   friend class Nic;

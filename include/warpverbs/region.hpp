@@ -49,6 +49,9 @@ class Region {
 
   /// The whole region, for peers.
   RemoteSpan remote() const noexcept;
+  RemoteSignal remote_signal(std::uint64_t offset) const noexcept {
+    return RemoteSignal(remote().subspan(offset));
+  }
 
  private:
   friend class Nic;

@@ -99,6 +99,8 @@ class RemoteSpan : public detail::KeyedRange<RemoteSpan> {
   bool bounds_known_ = false;
 };
 
+static_assert(sizeof(RemoteSpan) == 24, "its bytes travel between releases");
+
 /// A 64-bit counter in this process that peers advance and that a wait watches: the first
 /// 8 bytes of `word`, which must be aligned to 8.
 struct Signal {

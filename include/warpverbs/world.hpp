@@ -57,8 +57,9 @@ struct WorldOptions {
   /// A world of one does not listen.
   std::function<void(std::uint16_t port)> on_listening{};
 
-  /// From `WARPVERBS_RANK`, `WARPVERBS_WORLD_SIZE`, `WARPVERBS_ROOT` and `WARPVERBS_JOB`, and for
-  /// what those leave out, from torchrun, mpirun or srun. With none of these it is a world of one.
+  /// From `WARPVERBS_RANK`, `WARPVERBS_WORLD_SIZE`, `WARPVERBS_RENDEZVOUS` and `WARPVERBS_JOB`, and
+  /// for what those leave out, from torchrun, mpirun or srun. With none of these it is a world of
+  /// one.
   static WorldOptions from_environment();
 };
 

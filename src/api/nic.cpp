@@ -29,8 +29,12 @@ void validate(const QueueOptions& options) {
 
 }  // namespace
 
+struct api::NicMaker {
+  static Nic from(std::shared_ptr<NicState> state) { return Nic(std::move(state)); }
+};
+
 Nic api::make_nic(const Settings& settings, std::shared_ptr<gpu::Platform> platform) {
-  return Nic(std::make_shared<NicState>(settings, std::move(platform)));
+  return NicMaker::from(std::make_shared<NicState>(settings, std::move(platform)));
 }
 
 Nic::Nic(const Settings& settings) : Nic(api::make_nic(settings, gpu::cuda_platform())) {}
@@ -89,6 +93,6 @@ NicCounters Nic::counters() const {
   return counters;
 }
 
-std::vector<WaitReport> Nic::waits() const { return state().path().waits(); }
+std::vector<WaitReport> Nic::wait_reports() const { return state().path().wait_reports(); }
 
 }  // namespace wv

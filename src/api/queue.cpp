@@ -23,14 +23,16 @@ Address Queue::address() const { return require(state_.get()).queue->address(); 
 void Queue::connect(const Address& peer) { require(state_.get()).queue->connect(peer); }
 QueueInfo Queue::info() const { return require(state_.get()).queue->info(); }
 QueueCounters Queue::counters() const { return require(state_.get()).queue->counters(); }
-std::vector<WaitReport> Queue::waits() const { return require(state_.get()).queue->waits(); }
+std::vector<WaitReport> Queue::wait_reports() const {
+  return require(state_.get()).queue->wait_reports();
+}
 
 DeviceQueue Queue::device() {
   api::QueueState& state = require(state_.get());
   const std::lock_guard lock(state.mutex);
   if (!state.handle) {
     state.handle.emplace(state.nic->bind(std::nullopt), *state.queue, state.options,
-                         state.nic->settings().timeout);
+                         state.nic->settings());
   }
   return DeviceQueue(state.handle->get());
 }

@@ -28,9 +28,10 @@ constexpr std::uint64_t kMaxReceiveBuffer = 1U << 30;
 constexpr std::chrono::nanoseconds kLongestTimeout(Timeout::kMaxNanoseconds);
 
 constexpr auto kWorldNames = std::to_array<string_view>(
-    {"rank", "world_size", "root", "job", "join_timeout", "collective_timeout"});
-constexpr auto kBuildNames =
-    std::to_array<string_view>({"cuda", "tests", "werror", "sanitize", "fuzz"});
+    {"rank", "world_size", "rendezvous", "job", "join_timeout", "collective_timeout"});
+// The build's options, and what CMake and module systems set for an installed package.
+constexpr auto kBuildNames = std::to_array<string_view>(
+    {"cuda", "tests", "werror", "sanitize", "fuzz", "root", "home", "dir", "prefix", "version"});
 
 bool contains(std::span<const string_view> names, string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();

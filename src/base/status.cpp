@@ -79,9 +79,10 @@ Words words_for(Status status) {
               "The local GPU moved none of this queue's data for the whole timeout; make kernels "
               "wait with DeviceQueue::wait instead of spinning, or raise WARPVERBS_TIMEOUT."};
     case Status::queue_stuck:
-      return {"queue_stuck",
-              "A kernel's post found no room for the whole timeout; check that every reserved "
-              "batch is committed."};
+      return {
+          "queue_stuck",
+          "A post found no room for the whole timeout. Post fewer unused receives than "
+          "receive_depth, and commit every reserved batch; after one that was not, close the NIC."};
     case Status::completion_overflow:
       return {
           "completion_overflow",

@@ -16,18 +16,21 @@ void Binding::attach(nic::Path& path) {
 }
 
 Handle::Handle(const Binding& binding, nic::PathQueue& queue, const QueueOptions& options,
-               Duration default_timeout)
+               const Settings& settings)
     : runtime_(binding.runtime()) {
   const QueueInfo info = queue.info();
   const std::uint32_t lane = binding.lane_index(info.lane);
   const nic::KernelPort port = runtime_.take_port(options.receive_depth);
+  const Duration timeout = nic::timeout_of(options, settings);
+  const Duration verdict =
+      timeout + 2 * nic::peer_timeout_of(options, settings) + std::chrono::seconds(1);
   handle_ = {.gpu = runtime_.state(),
              .gpu_host = runtime_.host(),
              .lane_host = runtime_.lane(lane).host,
              .host = port.host,
              .state = port.state,
-             .timeout = options.timeout.nanoseconds_or(
-                 static_cast<std::uint64_t>(default_timeout.count())),
+             .timeout = static_cast<std::uint64_t>(timeout.count()),
+             .room_timeout = static_cast<std::uint64_t>(verdict.count()),
              .lane = lane,
              .number = info.number,
              .depth = options.depth,

@@ -32,7 +32,7 @@ class Binding {
 class Handle {
  public:
   Handle(const Binding& binding, nic::PathQueue& queue, const QueueOptions& options,
-         Duration default_timeout);
+         const Settings& settings);
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
   ~Handle();

@@ -22,10 +22,6 @@ std::uint32_t window_for(std::uint64_t receive_buffer, std::uint32_t mtu) {
       std::clamp<std::uint64_t>(receive_buffer / (mtu + kSocketOverhead), 4, enough));
 }
 
-Duration choose(Timeout option, Duration setting) {
-  return Duration(option.nanoseconds_or(static_cast<std::uint64_t>(setting.count())));
-}
-
 bool has_unfinished(const WorkList& list) {
   return list.completed != list.posted.load(std::memory_order_acquire);
 }
@@ -46,11 +42,9 @@ Connection::Connection(const LaneResources& lane, const Identity& identity,
   queue_pair_.initialize({.domain = options.domain});
 }
 
-Duration Connection::timeout() const { return choose(options_.timeout, lane_.settings.timeout); }
+Duration Connection::timeout() const { return timeout_of(options_, lane_.settings); }
 
-Duration Connection::peer_timeout() const {
-  return choose(options_.peer_timeout, lane_.settings.peer_timeout);
-}
+Duration Connection::peer_timeout() const { return peer_timeout_of(options_, lane_.settings); }
 
 Duration Connection::keepalive_period() const {
   return std::min<Duration>(peer_timeout() / 8, std::chrono::seconds(1));
@@ -95,7 +89,7 @@ void Connection::attach(const KernelPort& port) {
 
 void Connection::receive(const link::Arrival& arrival, Time now) {
   const wire::Family family = wire::traits(arrival.packet.headers.opcode).family;
-  if (family == wire::Family::datagram && prober_.receive(arrival)) return;
+  if (family == wire::Family::datagram && !failure_seen_ && prober_.receive(arrival)) return;
   // Believing only the identifications that our own peers use leaves 26 check bits, not 16.
   if (!arrival.intact || (peer_is_warpverbs_ && arrival.ip_id >= link::kMaxBatchPackets)) {
     ++lane_.counters.icrc_errors;
@@ -164,8 +158,15 @@ void Connection::check_peer(Time now) {
 }
 
 bool Connection::advance(Time now) {
-  bool submitted = submitter_.submit(host_, Origin::host);
-  if (kernel_) submitted |= submitter_.submit(kernel_->work(), Origin::kernel);
+  // Whoever goes first may take all the room, so it goes second next time.
+  bool submitted = false;
+  const Origin second = first_ == Origin::host ? Origin::kernel : Origin::host;
+  for (const Origin origin : {first_, second}) {
+    if (origin == Origin::kernel && !kernel_) continue;
+    if (!submitter_.submit(origin == Origin::host ? host_ : kernel_->work(), origin)) continue;
+    if (origin != second) first_ = second;
+    submitted = true;
+  }
   if (somebody_waits_.load(std::memory_order_relaxed)) check_peer(now);
   return queue_pair_.transmit(*this, now) != 0 || submitted;
 }

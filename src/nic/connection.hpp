@@ -105,6 +105,7 @@ class Connection final : private wire::PacketSink {
   Time last_heard_{};
   std::atomic<Time> next_ring_{};
   std::atomic<bool> somebody_waits_{false};
+  Origin first_ = Origin::host;
   bool failure_seen_ = false;
 };
 

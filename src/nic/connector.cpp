@@ -44,13 +44,17 @@ void require_unconnected(const Connection& connection) {
         "network, or host networking in a container",
         peer, prober.damage());
   }
+  const char* loopback = route.peer().ip.is_loopback()
+                             ? ". For a peer on another host, set WARPVERBS_ADDRESS at both ends: "
+                               "the default is loopback"
+                             : "";
   const std::string refused =
       send_error == 0 ? "" : " (this host refused to send: " + base::error_text(send_error) + ")";
   base::fail(
       "no answer from {} in {}{}. Check that the peer is running and reachable and that its queue "
-      "still exists, and open UDP ports {}-{} both ways in any firewall between the hosts",
+      "still exists, and open UDP ports {}-{} both ways in any firewall between the hosts{}",
       peer, base::format_duration(settings.connect_timeout), refused, settings.ports.first,
-      settings.ports.last);
+      settings.ports.last, loopback);
 }
 
 Probed probe(Progress& progress, Connection& connection, const link::Route& route) {

@@ -69,7 +69,7 @@ Status HostWaiter::wait(Signal signal, std::uint64_t value, Timeout timeout) {
 
 Status HostWaiter::wait_on_gpu(Span word, std::uint64_t value, Timeout timeout) {
   GpuWordReader reader(progress_, connection_, word);
-  const Status status = wait({WaitKind::signal, value, word.address()}, timeout, [&] {
+  const Status status = wait({WaitKind::signal, value, word.address(), true}, timeout, [&] {
     const std::uint64_t seen = reader.look();
     return reader.denied() ? value : seen;
   });

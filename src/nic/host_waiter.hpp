@@ -15,6 +15,7 @@ class HostWaiter {
     WaitKind kind = WaitKind::completion;
     std::uint64_t wanted = 0;
     std::uint64_t address = 0;
+    bool look_holds_lane = false;  ///< Then it must not be made on the way to sleep.
   };
 
   HostWaiter(Progress& progress, Connection& connection)
@@ -69,7 +70,7 @@ Status HostWaiter::wait(const Goal& goal, Timeout timeout, Look look) {
     const Duration nap =
         std::min(std::clamp<Duration>((time - start) / 8, 50us, 20ms), start + limit - time);
     progress_.stand_down();
-    progress_.news().sleep(nap, [&] { return goal.kind != WaitKind::signal && look() != seen; });
+    progress_.news().sleep(nap, [&] { return !goal.look_holds_lane && look() != seen; });
   }
 }
 

@@ -6,11 +6,22 @@
 #include <span>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "memory/region_table.hpp"
 #include "warpverbs/detail/layout.hpp"
 #include "warpverbs/nic.hpp"
 
 namespace wv::nic {
+
+inline Duration timeout_of(const QueueOptions& options, const Settings& settings) {
+  return Duration(
+      options.timeout.nanoseconds_or(static_cast<std::uint64_t>(settings.timeout.count())));
+}
+
+inline Duration peer_timeout_of(const QueueOptions& options, const Settings& settings) {
+  return Duration(options.peer_timeout.nanoseconds_or(
+      static_cast<std::uint64_t>(settings.peer_timeout.count())));
+}
 
 /// Whoever gets jobs run when no kernel is waiting. Progress threads call it, so it never blocks
 /// and makes no CUDA call itself.
@@ -59,7 +70,7 @@ class PathQueue {
   virtual Status status() const noexcept = 0;
   virtual QueueInfo info() const = 0;
   virtual QueueCounters counters() const = 0;
-  virtual std::vector<WaitReport> waits() const = 0;
+  virtual std::vector<WaitReport> wait_reports() const = 0;
 };
 
 /// See `wv::Nic`. Every call is thread-safe, and the path outlives its queues.
@@ -78,7 +89,7 @@ class Path {
 
   virtual NicInfo info() const = 0;
   virtual NicCounters counters() const = 0;
-  virtual std::vector<WaitReport> waits() const = 0;
+  virtual std::vector<WaitReport> wait_reports() const = 0;
 };
 
 /// Chooses a path as `settings` ask. Throws `Error` if it cannot be had.

@@ -140,6 +140,8 @@ std::uint32_t Prober::decide(std::uint32_t proposer, std::uint32_t mtu) {
 }
 
 void Prober::begin(const link::Route& route, const Address& peer, std::uint32_t largest_mtu) {
+  // Before a first attempt, the peer's own probes may already have shown damage.
+  if (peer_token_ != 0) damaged_ = 0;
   route_ = route;
   peer_queue_ = peer.roce().queue_number;
   peer_token_ = peer.extension().token;

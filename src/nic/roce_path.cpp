@@ -164,11 +164,11 @@ NicCounters RocePath::counters() const {
   return total;
 }
 
-std::vector<WaitReport> RocePath::waits() const {
+std::vector<WaitReport> RocePath::wait_reports() const {
   std::vector<WaitReport> all;
   const std::lock_guard lock(mutex_);
   for (const PathQueue* queue : queues_) {
-    for (WaitReport& report : queue->waits()) all.push_back(std::move(report));
+    for (WaitReport& report : queue->wait_reports()) all.push_back(std::move(report));
   }
   std::ranges::sort(all, std::ranges::greater(), &WaitReport::waited);
   return all;

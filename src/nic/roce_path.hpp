@@ -23,7 +23,7 @@ class RocePath final : public Path {
 
   NicInfo info() const override { return info_; }
   NicCounters counters() const override;
-  std::vector<WaitReport> waits() const override;
+  std::vector<WaitReport> wait_reports() const override;
 
   const link::Interface& interface() const { return interface_; }
   /// For a queue that is being destroyed.

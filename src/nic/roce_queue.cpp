@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.hpp"
 #include "nic/connector.hpp"
 #include "nic/roce_path.hpp"
 
@@ -47,10 +48,11 @@ RoceQueue::~RoceQueue() {
 /// A program may post and return, or see its signal and return before the acknowledgement has
 /// left. Neither should cost the peer its data or its completion.
 void RoceQueue::linger() noexcept {
-  const Duration patience = std::min(connection_.timeout(), connection_.peer_timeout());
+  const Duration patience = connection_.timeout();
   const Time start = now();
   Time last_moved = start;
   std::uint64_t progress = 0;
+  bool finished = false;
   for (Time time = start; time - last_moved < patience; time = now()) {
     {
       const Progress::Hold lane(progress_);
@@ -58,7 +60,8 @@ void RoceQueue::linger() noexcept {
       const std::uint32_t polls = time == start ? Lane::kPollsToEmptyRing : 1;
       for (std::uint32_t i = 0; i < polls && lane->poll(time); ++i) {
       }
-      if (!connection_.has_unfinished_work() || lane->gpu_is_broken()) break;
+      finished = !connection_.has_unfinished_work();
+      if (finished || lane->gpu_is_broken()) break;
       if (connection_.queue_pair().progress() != progress) last_moved = time;
       progress = connection_.queue_pair().progress();
     }
@@ -67,6 +70,11 @@ void RoceQueue::linger() noexcept {
         std::min<Duration>((time - start) / 4, std::chrono::milliseconds(5)));
   }
   progress_.news().announce();
+  if (!finished) {
+    base::log(progress_.settings().log, LogLevel::warning,
+              "a queue was closed with operations that could not finish; call wait_all first to "
+              "learn why");
+  }
 }
 
 Address RoceQueue::address() const {
@@ -107,7 +115,7 @@ ReceiveTicket RoceQueue::receive(std::span<const Span> to) noexcept {
     descriptor.immediate = static_cast<std::uint32_t>(Status::too_large);
   const auto refusal = static_cast<Status>(descriptor.immediate);
   const Ticket ticket = enqueue(descriptor, refusal == Status::ok ? to : std::span<const Span>());
-  return {ticket.number, ticket.status == Status::ok ? refusal : ticket.status};
+  return {ticket.number, ticket.status == Status::ok ? refusal : ticket.status, ticket.issuer};
 }
 
 Ticket RoceQueue::enqueue(Descriptor descriptor, std::span<const Span> local) noexcept {
@@ -134,7 +142,7 @@ Ticket RoceQueue::enqueue(Descriptor descriptor, std::span<const Span> local) no
   list.posted.store(ticket + 1, std::memory_order_release);
   lock.unlock();
   progress_.ring(connection_);
-  return {ticket + 1, detail::refusal_in(descriptor)};
+  return {ticket + 1, detail::refusal_in(descriptor), issuer()};
 }
 
 std::uint64_t RoceQueue::completed(bool receive) const noexcept {
@@ -161,14 +169,16 @@ Status RoceQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
 }
 
 Status RoceQueue::wait(Ticket ticket, Timeout timeout) noexcept {
-  if (ticket.status != Status::ok) return ticket.status;
+  const Status status = detail::check_ticket(ticket, issuer());
+  if (status != Status::ok) return status;
   return waiter_.wait({WaitKind::completion, ticket.number}, timeout,
                       [this] { return completed(false); });
 }
 
 Received RoceQueue::wait(ReceiveTicket ticket, Timeout timeout) noexcept {
-  if (ticket.status != Status::ok || ticket.number == 0) return {.status = ticket.status};
-  const Status status =
+  Status status = detail::check_ticket(ticket, issuer());
+  if (status != Status::ok || ticket.number == 0) return {.status = status};
+  status =
       waiter_.wait({WaitKind::receive, ticket.number}, timeout, [this] { return completed(true); });
   if (status != Status::ok) return {.status = status};
   const detail::ReceiveResult& shared = connection_.host_result(ticket.number);
@@ -205,7 +215,7 @@ QueueCounters RoceQueue::counters() const {
   return connection_.queue_pair().counters();
 }
 
-std::vector<WaitReport> RoceQueue::waits() const {
+std::vector<WaitReport> RoceQueue::wait_reports() const {
   return waiter_.log().reports(connection_.options().name, connection_.identity().number,
                                kernels_.load());
 }

@@ -36,7 +36,7 @@ class RoceQueue final : public PathQueue {
   Status status() const noexcept override;
   QueueInfo info() const override;
   QueueCounters counters() const override;
-  std::vector<WaitReport> waits() const override;
+  std::vector<WaitReport> wait_reports() const override;
 
  private:
   /// One kind of work, as its posters share it.
@@ -48,6 +48,7 @@ class RoceQueue final : public PathQueue {
   Ticket enqueue(detail::Descriptor descriptor, std::span<const Span> local) noexcept;
   Status wait_for_room(bool receive, std::uint64_t ticket) noexcept;
   std::uint64_t completed(bool receive) const noexcept;
+  std::uint32_t issuer() const { return detail::issuer_of(connection_.identity().number, false); }
   void linger() noexcept;
 
   RocePath& path_;

@@ -16,6 +16,7 @@ constexpr std::uint32_t kLongestSharer = 4096;
 bool can_share_signal(const Descriptor& operation) {
   return operation.kind == DescriptorKind::operation &&
          operation.operation == OperationKind::write && operation.size <= kLongestSharer &&
+         (operation.is_inline || operation.local_key != 0) &&  // A scatter list has many keys.
          operation.bounds_known && !operation.has_immediate && !operation.fence &&
          operation.signal_address - operation.remote_address >= operation.size;
 }

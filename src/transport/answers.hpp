@@ -34,6 +34,7 @@ class Answers {
 
   /// The sequence number of the next response that is due.
   std::optional<wire::Psn> waiting() const;
+  bool is_fetching() const { return !prefetch_.empty(); }
   bool has_reads_due() const { return reads_due_ != 0; }
 
   void clear();

@@ -89,6 +89,7 @@ class Prefetch {
   /// False if there is no room now.
   bool begin(const Pieces& pieces);
 
+  bool empty() const { return fetched_.empty(); }
   bool ready() const { return !fetched_.empty() && jobs_.retired(fetched_.front().staging.job); }
 
   /// Needs `ready`. The bytes last until the job queue next recycles.

@@ -186,7 +186,13 @@ Time QueuePair::deadline() const {
 }
 
 bool QueuePair::idle() const { return roles_->sends.empty() && !owes_peer(); }
-bool QueuePair::may_have_jobs() const { return !idle() || roles_->retirer.has_jobs_running(); }
+bool QueuePair::may_have_jobs() const {
+  const SendQueue& sends = roles_->sends;
+  for (std::uint64_t index = sends.head(); index != sends.tail(); ++index) {
+    if (!context_.jobs.retired(sends[index].job)) return true;
+  }
+  return roles_->retirer.has_jobs_running();
+}
 bool QueuePair::owes_peer() const { return roles_->retirer.busy(); }
 std::uint64_t QueuePair::progress() const { return roles_->completer.acknowledged(); }
 

@@ -39,7 +39,9 @@ class Retirer {
   /// Later steps wait for this job.
   void follow(memory::JobId job) { last_job_ = std::max(last_job_, job); }
 
-  bool has_jobs_running() const { return !context_.jobs.retired(last_job_); }
+  bool has_jobs_running() const {
+    return !context_.jobs.retired(last_job_) || answers_.is_fetching();
+  }
 
   /// The number that acknowledgements carry from now on.
   void count_message() { ++message_number_; }

@@ -154,7 +154,7 @@ class Search {
   [[noreturn]] void turned_away(const Greeting& greeting) const {
     base::fail(
         "rank {} of job {} was turned away: {} belongs to job {}. Give the ranks of one job the "
-        "same WARPVERBS_JOB, and each job its own port in WARPVERBS_ROOT.",
+        "same WARPVERBS_JOB, and each job its own port in WARPVERBS_RENDEZVOUS.",
         options_.rank, base::quote(options_.job), root_.to_string(), base::quote(greeting.job));
   }
 
@@ -162,7 +162,8 @@ class Search {
     base::fail(
         "rank {} did not find rank 0 at {} within {}: {}. Check that rank 0 runs there (or else "
         "set "
-        "WARPVERBS_ROOT), that no firewall blocks the port, and that no other process joined as "
+        "WARPVERBS_RENDEZVOUS), that no firewall blocks the port, and that no other process joined "
+        "as "
         "rank {}; or raise WARPVERBS_JOIN_TIMEOUT.",
         options_.rank, root_.to_string(), base::format_duration(options_.join_timeout), finding_,
         options_.rank);

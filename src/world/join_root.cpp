@@ -32,7 +32,7 @@ base::IpAddress listening_ip(const RootAddress& root) {
   if (all_known && std::ranges::none_of(ips, is_this_host)) {
     base::fail(
         "the other ranks will look for rank 0 at {}, but it runs on another host. Set "
-        "WARPVERBS_ROOT on every rank to the host that runs rank 0.",
+        "WARPVERBS_RENDEZVOUS on every rank to the host that runs rank 0.",
         root.to_string());
   }
   const std::string& host = root.hosts.front();
@@ -53,7 +53,7 @@ base::FileDescriptor listen_at(const RootAddress& root, Time deadline) {
     if (error != EADDRINUSE || root.ports.size() == 1 || now() >= deadline) {
       base::fail(
           "rank 0 cannot listen at {}: {}. Check that only one process is rank 0, or give "
-          "WARPVERBS_ROOT a free port on every rank.",
+          "WARPVERBS_RENDEZVOUS a free port on every rank.",
           root.to_string(), base::error_text(error));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(100));

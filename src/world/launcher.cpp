@@ -165,11 +165,13 @@ const Launcher* find_launcher(const Environment& environment) {
 }
 
 std::string find_root(const Environment& environment, const Launcher* launcher, int size) {
-  if (has(environment, "WARPVERBS_ROOT")) return std::string(value(environment, "WARPVERBS_ROOT"));
+  if (has(environment, "WARPVERBS_RENDEZVOUS"))
+    return std::string(value(environment, "WARPVERBS_RENDEZVOUS"));
   if (size == 1) return "127.0.0.1";
   if (launcher == nullptr) {
     base::fail(
-        "WARPVERBS_WORLD_SIZE is {} but WARPVERBS_ROOT is not set. Set it on every rank to the "
+        "WARPVERBS_WORLD_SIZE is {} but WARPVERBS_RENDEZVOUS is not set. Set it on every rank to "
+        "the "
         "host and a free TCP port of rank 0, such as 10.0.0.1:4791.",
         size);
   }
@@ -177,7 +179,8 @@ std::string find_root(const Environment& environment, const Launcher* launcher, 
   const Hosts hosts = launcher->root_hosts(environment);
   if (hosts.empty()) {
     base::fail(
-        "{} does not say which host has rank 0. Set WARPVERBS_ROOT to that host on every rank.",
+        "{} does not say which host has rank 0. Set WARPVERBS_RENDEZVOUS to that host on every "
+        "rank.",
         launcher->name);
   }
   return fmt::format("{}", fmt::join(hosts, ","));
@@ -189,7 +192,7 @@ WorldOptions options_from(const Environment& environment) {
   const bool rank_given = has(environment, "WARPVERBS_RANK");
   const bool size_given = has(environment, "WARPVERBS_WORLD_SIZE");
   // A world that is wholly described by hand may span launches, whose job names would differ.
-  const bool by_hand = rank_given && size_given && has(environment, "WARPVERBS_ROOT");
+  const bool by_hand = rank_given && size_given && has(environment, "WARPVERBS_RENDEZVOUS");
   const Launcher* launcher = by_hand ? nullptr : find_launcher(environment);
   if (launcher == nullptr && rank_given != size_given) {
     base::fail("only one of WARPVERBS_RANK and WARPVERBS_WORLD_SIZE is set. Set both or neither.");

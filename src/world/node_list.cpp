@@ -83,7 +83,8 @@ class Parser {
 
   [[noreturn]] void refuse(std::string_view why) const {
     base::fail(
-        "{}: cannot read {} as a node list such as \"gpu[01-04,07]\": {}. Set WARPVERBS_ROOT to "
+        "{}: cannot read {} as a node list such as \"gpu[01-04,07]\": {}. Set WARPVERBS_RENDEZVOUS "
+        "to "
         "the host of rank 0.",
         what_, base::quote(text_), why);
   }

@@ -44,7 +44,7 @@ RootAddress RootAddress::parse(std::string_view root, std::string_view job) {
   if (last.find(':') != std::string_view::npos && !base::IpAddress::parse(last)) {
     const std::size_t colon = hosts.rfind(':');
     address.ports = {static_cast<std::uint16_t>(
-        base::parse_count("the port of WARPVERBS_ROOT", hosts.substr(colon + 1), 0, 65535))};
+        base::parse_count("the port of WARPVERBS_RENDEZVOUS", hosts.substr(colon + 1), 0, 65535))};
     hosts = hosts.substr(0, colon);
   } else {
     address.ports = derive_ports(job);
@@ -53,7 +53,8 @@ RootAddress RootAddress::parse(std::string_view root, std::string_view job) {
   const std::vector<std::string_view> names = base::split(hosts, ',');
   if (names.empty() || names.size() > kMaxRootHosts || !std::ranges::all_of(names, is_host)) {
     base::fail(
-        "WARPVERBS_ROOT: {} does not say where rank 0 listens. Write \"host\", \"host:port\" or "
+        "WARPVERBS_RENDEZVOUS: {} does not say where rank 0 listens. Write \"host\", \"host:port\" "
+        "or "
         "\"[fd00::1]:port\", with commas between at most {} hosts.",
         base::quote(root), kMaxRootHosts);
   }

@@ -149,7 +149,7 @@ TEST_F(Limits, APostToAFullReceiveQueueGivesUp) {
     Script script(queues.a);
     script.receive(pair.a.target.span()).receive(pair.a.target.span()).gives(Status::queue_stuck);
     EXPECT_TRUE(no(run(gpu(), shape, {script})));
-    EXPECT_EQ(queues.a.waits().at(0).kind, WaitKind::room);
+    EXPECT_EQ(queues.a.wait_reports().at(0).kind, WaitKind::room);
     EXPECT_TRUE(eventually([&] { return queues.a.status() == Status::queue_stuck; }));
   }
 }

@@ -152,8 +152,8 @@ TEST(Settings, AnUnknownVariableNamesTheNearestSetting) {
 
 TEST(Settings, TheVariablesOfTheWorldTheBuildAndTheTestsAreLeftAlone) {
   for (const std::string name :
-       {"RANK", "WORLD_SIZE", "ROOT", "JOB", "JOIN_TIMEOUT", "COLLECTIVE_TIMEOUT", "CUDA", "TESTS",
-        "WERROR", "SANITIZE", "FUZZ", "TEST_ANYTHING"}) {
+       {"RANK", "WORLD_SIZE", "RENDEZVOUS", "ROOT", "HOME", "JOB", "JOIN_TIMEOUT",
+        "COLLECTIVE_TIMEOUT", "CUDA", "TESTS", "WERROR", "SANITIZE", "FUZZ", "TEST_ANYTHING"}) {
     EXPECT_EQ(refusal_of("WARPVERBS_" + name + "=x"), "");
   }
 }

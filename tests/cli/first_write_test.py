@@ -34,7 +34,7 @@ class FirstWrite(ProgramTest):
             ["first_write"],
             WARPVERBS_RANK="0",
             WARPVERBS_WORLD_SIZE="3",
-            WARPVERBS_ROOT="127.0.0.1:0",
+            WARPVERBS_RENDEZVOUS="127.0.0.1:0",
         )
         self.assert_refused(self.finish(process), "two ranks")
 

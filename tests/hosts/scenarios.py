@@ -107,10 +107,10 @@ def test_an_unreachable_peer_is_reported(net: Network, program: Program) -> None
 
 def test_a_root_that_is_unknown_or_elsewhere_is_reported(net: Network, program: Program) -> None:
     alpha, beta = net.pair(IPV4)
-    failed(program.start([alpha, beta], "beta", only=[0]), "another host", "WARPVERBS_ROOT")
+    failed(program.start([alpha, beta], "beta", only=[0]), "another host", "WARPVERBS_RENDEZVOUS")
     for root, cause in [("10.9.0.1", "unreachable"), ("alfa", "name is unknown")]:
         member = program.start([alpha, beta], root, only=[1], join_timeout="0.5")
-        failed(member, cause, "WARPVERBS_ROOT")
+        failed(member, cause, "WARPVERBS_RENDEZVOUS")
 
 
 def test_an_mtu_too_large_for_the_interface_is_reported(net: Network, program: Program) -> None:

@@ -89,7 +89,7 @@ std::string state_of(const Queue& queue) {
       to_string(queue.status()), counters.packets_sent, counters.packets_received,
       counters.retransmitted_packets, counters.timeouts, counters.rnr_naks_sent,
       counters.rnr_naks_received);
-  for (const WaitReport& wait : queue.waits()) text += "  " + wait.to_string() + "\n";
+  for (const WaitReport& wait : queue.wait_reports()) text += "  " + wait.to_string() + "\n";
   return text;
 }
 

@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 std::optional<WaitReport> report_of(const Nic& nic, WaitKind kind, Status status) {
-  for (const WaitReport& report : nic.waits()) {
+  for (const WaitReport& report : nic.wait_reports()) {
     if (report.kind == kind && report.status == status) return report;
   }
   return std::nullopt;

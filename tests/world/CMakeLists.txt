@@ -1,8 +1,8 @@
-wv_test(world warpverbs)
+wv_test(world wv_world)
 
 # One rank of a byte-checked all-to-all, for real launchers here and for tests/hosts.
 add_executable(world_rank rank_main.cpp)
-target_link_libraries(world_rank PRIVATE warpverbs)
+target_link_libraries(world_rank PRIVATE wv_world)
 
 foreach(launcher open_mpi mpich)
   set(name world.Launchers.Two_${launcher}_jobs_run_side_by_side)

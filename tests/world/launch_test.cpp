@@ -124,19 +124,19 @@ TEST(Launchers, DifferentJobsGetDifferentNames) {
 }
 
 TEST(Launchers, AnUnknowableRootAsksForTheVariable) {
-  EXPECT_THAT(complaint(hydra()), HasSubstr("Set WARPVERBS_ROOT"));
+  EXPECT_THAT(complaint(hydra()), HasSubstr("Set WARPVERBS_RENDEZVOUS"));
   EXPECT_THAT(complaint(open_mpi() + Variables{{"OMPI_MCA_orte_hnp_uri", ""}}),
-              HasSubstr("Set WARPVERBS_ROOT"));
+              HasSubstr("Set WARPVERBS_RENDEZVOUS"));
   EXPECT_THAT(complaint(srun() + Variables{{"SLURM_PROCID", "0"}, {"SLURM_NODEID", "1"}}),
-              HasSubstr("Set WARPVERBS_ROOT"));
+              HasSubstr("Set WARPVERBS_RENDEZVOUS"));
 }
 
 TEST(Launchers, VariablesSetByHandOverrideTheLauncher) {
-  EXPECT_THAT(shape(hydra() + Variables{{"WARPVERBS_ROOT", "a:7"}}), FieldsAre(1, 6, "a:7"));
+  EXPECT_THAT(shape(hydra() + Variables{{"WARPVERBS_RENDEZVOUS", "a:7"}}), FieldsAre(1, 6, "a:7"));
   EXPECT_EQ(read(srun() + Variables{{"WARPVERBS_JOB", "mine"}}).job, "mine");
   const Variables all{{"WARPVERBS_RANK", "1"},
                       {"WARPVERBS_WORLD_SIZE", "2"},
-                      {"WARPVERBS_ROOT", "b:8"},
+                      {"WARPVERBS_RENDEZVOUS", "b:8"},
                       {"WARPVERBS_JOIN_TIMEOUT", "5min"}};
   EXPECT_THAT(shape(srun() + all), FieldsAre(1, 2, "b:8"));
   EXPECT_EQ(read(srun() + all).job, read(all).job);
@@ -146,7 +146,7 @@ TEST(Launchers, VariablesSetByHandOverrideTheLauncher) {
 TEST(Launchers, IncompleteOrBadVariablesAreNamed) {
   const Variables two{{"WARPVERBS_RANK", "1"}, {"WARPVERBS_WORLD_SIZE", "2"}};
   EXPECT_THAT(complaint({{"WARPVERBS_RANK", "1"}}), HasSubstr("WARPVERBS_WORLD_SIZE"));
-  EXPECT_THAT(complaint(two), HasSubstr("WARPVERBS_ROOT is not set"));
+  EXPECT_THAT(complaint(two), HasSubstr("WARPVERBS_RENDEZVOUS is not set"));
   EXPECT_THAT(complaint(two + Variables{{"WARPVERBS_RANK", "2"}}), HasSubstr("WARPVERBS_RANK"));
   EXPECT_THAT(complaint(torchrun() + Variables{{"WORLD_SIZE", "4097"}}), HasSubstr("4096"));
   EXPECT_THAT(complaint({{"WARPVERBS_JOIN_TIMEOUT", "soon"}}), HasSubstr("WARPVERBS_JOIN_TIMEOUT"));
@@ -186,7 +186,7 @@ TEST(Roots, TakeNamesAndBothFamiliesWithOrWithoutAPort) {
 
 TEST(Roots, ThatAreMalformedAreRefused) {
   for (const char* root : {"", ":5", "a:", "a:b", "a:65536", "tcp://a:5", "[fd00::1", "a:1,b:2"}) {
-    EXPECT_THAT(refusal([&] { RootAddress::parse(root, ""); }), HasSubstr("WARPVERBS_ROOT"))
+    EXPECT_THAT(refusal([&] { RootAddress::parse(root, ""); }), HasSubstr("WARPVERBS_RENDEZVOUS"))
         << root;
   }
 }

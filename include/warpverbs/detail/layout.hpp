@@ -174,7 +174,9 @@ struct QueueHandle {
   QueueHost* host = nullptr;
   QueueState* state = nullptr;
   std::uint64_t timeout = 0;  ///< Nanoseconds.
-  std::uint32_t lane = 0;     ///< In `gpu->lanes`.
+  /// Longer than the NIC takes to find a peer slow or dead, so that a post reports which.
+  std::uint64_t room_timeout = 0;
+  std::uint32_t lane = 0;  ///< In `gpu->lanes`.
   std::uint32_t number = 0;
   std::uint32_t depth = 0;
   std::uint32_t receive_depth = 0;

@@ -160,7 +160,8 @@ WV_HOST_DEVICE WV_INLINE Run reserve(const Team& team, const QueueHandle& queue,
   if (run.status == Status::ok && full) {
     run.status = wait_as_team(team, queue, receive ? Goal::receive_room : Goal::room,
                               receive ? &state.received : &state.completed.value,
-                              receive ? end - depth : completion_word(end - depth), queue.timeout);
+                              receive ? end - depth : completion_word(end - depth),
+                              receive ? queue.timeout : queue.room_timeout);
   }
   if (run.status != Status::ok) return run;
   run.slot = team.broadcast(team.rank() == 0 ? add_to(&lane.reserved, slots) : 0);
@@ -189,7 +190,7 @@ WV_HOST_DEVICE WV_INLINE Ticket post_descriptor(const Group& group, const QueueH
   }
   if (group.leads()) draft.store(group.team(), queue, run.ticket, run.slot);
   group.sync();  // An inline source is free again.
-  return {run.ticket + 1, refusal_in(descriptor)};
+  return {run.ticket + 1, refusal_in(descriptor), issuer_of(queue.number, true)};
 }
 
 template <class Group>
@@ -202,7 +203,7 @@ template <class Group>
 WV_HOST_DEVICE WV_INLINE ReceiveTicket post_receive(const Group& group, const QueueHandle& queue,
                                                     const Span& to) {
   const Ticket ticket = post_descriptor(group, queue, describe_receive(to));
-  return {ticket.number, to.valid() ? ticket.status : Status::out_of_range};
+  return {ticket.number, to.valid() ? ticket.status : Status::out_of_range, ticket.issuer};
 }
 
 /// A batch has one slot more than it has operations: the first is its gate.
@@ -247,7 +248,7 @@ WV_HOST_DEVICE WV_INLINE Ticket commit(const Group& group, const QueueHandle& qu
     release_to_host();
     store_gate(group.team(), queue, run.ticket, run.slot, run.count);
   }
-  return {run.ticket + run.count, run.status};
+  return {run.ticket + run.count, run.status, issuer_of(queue.number, true)};
 }
 
 }  // namespace wv::detail

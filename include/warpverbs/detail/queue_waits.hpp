@@ -14,7 +14,8 @@ template <class Group>
 WV_HOST_DEVICE Status wait_completion(const Group& group, const QueueHandle& queue, Ticket ticket,
                                       Timeout timeout) {
   if (queue.state == nullptr) return Status::closed;
-  if (ticket.status != Status::ok) return ticket.status;
+  const Status status = check_ticket(ticket, issuer_of(queue.number, true));
+  if (status != Status::ok) return status;
   return wait_until(group, queue, Goal::completion, &queue.state->completed.value,
                     completion_word(ticket.number), timeout.nanoseconds_or(queue.timeout));
 }
@@ -42,7 +43,8 @@ template <class Group>
 WV_HOST_DEVICE Received wait_receive(const Group& group, const QueueHandle& queue,
                                      ReceiveTicket ticket, Timeout timeout) {
   Received received;
-  received.status = queue.state == nullptr ? Status::closed : ticket.status;
+  received.status =
+      queue.state == nullptr ? Status::closed : check_ticket(ticket, issuer_of(queue.number, true));
   if (received.status != Status::ok || ticket.number == 0) return received;
   received.status = wait_until(group, queue, Goal::receive, &queue.state->received, ticket.number,
                                timeout.nanoseconds_or(queue.timeout));
