@@ -5,11 +5,15 @@ option(WARPVERBS_CUDA "Build the GPU parts when there is a usable nvcc" ON)
 option(WARPVERBS_REQUIRE_CUDA "Stop, where the build would go on for the CPU only" OFF)
 option(WARPVERBS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WARPVERBS_WERROR "Treat warnings as errors" OFF)
+# ccache does not cache what uses a precompiled header.
+string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_LAUNCHER}" "" no_launcher)
+option(WARPVERBS_PRECOMPILE "Precompile the common headers" ${no_launcher})
 set(WARPVERBS_SANITIZE "" CACHE STRING "Sanitizers: 'address,undefined' or 'thread'")
 
 include(cmake/Compiler.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Precompile.cmake)
 
 add_subdirectory(src)
 if(PROJECT_IS_TOP_LEVEL)
@@ -18,6 +22,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 if(CLI11_FOUND AND nlohmann_json_FOUND)
   add_subdirectory(cli)
+  wv_precompile(programs TARGETS warpverbs_cli)
 else()
   message(STATUS "warpverbs: the warpverbs command is off, since it needs CLI11 and nlohmann-json "
                  "(libcli11-dev, nlohmann-json3-dev)")

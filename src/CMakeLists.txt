@@ -9,6 +9,7 @@ function(wv_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_library(wv_${name} STATIC ${sources})
   target_link_libraries(wv_${name} PUBLIC wv_headers ${ARGN})
+  wv_precompile(layers TARGETS wv_${name})
 endfunction()
 
 wv_layer(base spdlog::spdlog)

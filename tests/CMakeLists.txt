@@ -9,6 +9,7 @@ function(wv_test name)
   # Optimising GoogleTest's macros takes far longer than running them. A source that needs the
   # speed can ask for it in its COMPILE_OPTIONS.
   target_compile_options(${name}_test PRIVATE -O0)
+  set_property(GLOBAL APPEND PROPERTY WARPVERBS_GTEST_PROGRAMS ${name}_test)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST TEST_PREFIX ${name}.
                        PROPERTIES TIMEOUT 120 LABELS ${name})
 endfunction()
@@ -17,7 +18,14 @@ file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 if(NOT TARGET warpverbs_cli)
   list(REMOVE_ITEM folders ${CMAKE_CURRENT_SOURCE_DIR}/cli/CMakeLists.txt)
 endif()
+if(WARPVERBS_SANITIZE)  # It has no CUDA, so these could only skip.
+  list(REMOVE_ITEM folders ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
+endif()
 foreach(list IN LISTS folders)
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
 endforeach()
+
+get_property(programs GLOBAL PROPERTY WARPVERBS_GTEST_PROGRAMS)
+wv_precompile(tests GTEST TARGETS ${programs})
+wv_precompile(test_support GTEST TARGETS test_support)
