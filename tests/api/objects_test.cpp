@@ -119,6 +119,7 @@ TEST_F(Limits, OfAnOperationAreRefusedAtThePost) {
   for (const auto& [operation, status] :
        {std::pair(op::send(huge), Status::too_large),
         std::pair(op::write_inline(far, nullptr, 1), Status::out_of_range),
+        // NOLINTNEXTLINE(misc-redundant-expression): two signals are the mistake under test.
         std::pair(op::write(far, byte, ready | ready), Status::invalid_argument),
         std::pair(op::signal(fenced()), Status::invalid_argument),
         std::pair(op::signal(then_set(RemoteSignal(far.subspan(4)), 1)), Status::misaligned),
