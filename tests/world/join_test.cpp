@@ -231,7 +231,7 @@ TEST(Leave, ARankThatBreaksTheProtocolIsCutOff) {
 
 TEST(Leave, DestroyedWorldsRelayAndAcceptUntilTheLastRankLeaves) {
   Trio trio;
-  auto destroyed = std::async(std::launch::async, [&] { trio.worlds.clear(); });
+  [[maybe_unused]] auto destroyed = std::async(std::launch::async, [&] { trio.worlds.clear(); });
   trio.played.send(Contribution());
   EXPECT_THAT(std::get<Failure>(await_message(trio.played)).text, HasSubstr("destroyed its World"));
 
