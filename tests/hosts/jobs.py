@@ -30,7 +30,11 @@ class Program:
         **settings: str,
     ) -> Ranks:
         """Starts rank i on hosts[i], by hand. `mtu="512"` sets WARPVERBS_MTU."""
-        shared = {"world_size": str(len(hosts)), "rendezvous": root, "join_timeout": "60"} | settings
+        shared = {
+            "world_size": str(len(hosts)),
+            "rendezvous": root,
+            "join_timeout": "60",
+        } | settings
         variables = {f"WARPVERBS_{name.upper()}": text for name, text in shared.items()}
         return [
             hosts[rank].start([self.path, *arguments], {**variables, "WARPVERBS_RANK": str(rank)})
