@@ -1,5 +1,5 @@
 // The `warpverbs` command: its flags, and its one way of reporting an error.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdio>

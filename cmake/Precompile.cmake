@@ -3,7 +3,7 @@
 # and finds a missing #include.
 set(wv_standard_headers
     <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <functional> <map> <memory>
-    <mutex> <optional> <span> <string> <thread> <unordered_map> <vector> <fmt/core.h>)
+    <mutex> <optional> <span> <string> <thread> <unordered_map> <vector> <fmt/format.h>)
 
 # wv_precompile(NAME [GTEST] TARGETS target...). Each target must use wv_headers, and the first
 # gives the kind and the flags.

@@ -1,6 +1,6 @@
 #include "perf/measure.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

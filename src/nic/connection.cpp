@@ -1,6 +1,6 @@
 #include "nic/connection.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "nic/wait_log.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/text.hpp"
 

@@ -1,6 +1,6 @@
 #include "world/hub.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <exception>
 #include <utility>

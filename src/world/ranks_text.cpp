@@ -1,6 +1,6 @@
 #include "world/ranks_text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace wv::world {
 

@@ -1,7 +1,7 @@
 // One queue pair, with the test playing its peer packet by packet.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>

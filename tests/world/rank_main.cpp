@@ -1,7 +1,7 @@
 // Usage: world_rank BYTES [RANK_THAT_DIES]
 // Joins the world in its environment, writes BYTES to every rank, checks what every rank wrote
 // here, and prints one line of facts.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>
