@@ -23,6 +23,9 @@ wv_layer(gpu wv_nic wv_cuda)
 wv_layer(api wv_gpu)
 wv_layer(world wv_api)
 
+# Some builds of spdlog bring their own fmt, which cannot share a source with the precompiled one.
+set_source_files_properties(base/log.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
 if(WARPVERBS_HAVE_CUDA)
   # The driver is loaded at run time, so only its header is needed.
   target_include_directories(wv_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
