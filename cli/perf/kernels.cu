@@ -89,7 +89,7 @@ __device__ __forceinline__ void finish(const Port& port, const KernelJob& given,
 
 /// The block is exactly one scope.
 template <Scope kScope>
-__global__ void __launch_bounds__(kScope == Scope::block ? kMostThreads : kWarpSize)
+__global__ void __launch_bounds__(kScope == Scope::block ? kMostThreads : kWarpSize, 1)
     time_rounds(const KernelJob* jobs) {
   if (jobs == nullptr) return;
   const KernelJob& given = load(jobs);

@@ -103,7 +103,11 @@ PerfFlags with_preset(PerfFlags flags) {
 void choose_amounts(Case& spec, const PerfFlags& flags) {
   const std::uint64_t addresses =
       std::clamp<std::uint64_t>(kDefaultBufferBytes / spec.size, 1, 512);
-  spec.depth = count_or("--depth", flags.depth, kMaxQueueDepth, QueueOptions().depth);
+  // What a kernel stages more than about 1 MiB ahead has left the CPU's cache when it is sent.
+  const auto cached = static_cast<std::uint32_t>(
+      std::clamp<std::uint64_t>((1U << 20) / spec.size, 256, QueueOptions().depth));
+  spec.depth =
+      count_or("--depth", flags.depth, kMaxQueueDepth, flags.run ? QueueOptions().depth : cached);
   if (spec.is_bandwidth()) spec.batch = count_or("--batch", flags.batch, kMostBatch, addresses);
   spec.iterations = count_or("--iterations", flags.iterations, kMostIterations,
                              std::min<std::uint64_t>(kDefaultTrafficBytes / spec.size / spec.batch,

@@ -33,6 +33,8 @@ namespace wv::cuda {
   X(cuMemFree)                         \
   X(cuMemHostAlloc)                    \
   X(cuMemFreeHost)                     \
+  X(cuMemHostRegister)                 \
+  X(cuMemHostUnregister)               \
   X(cuMemsetD8Async)                   \
   X(cuMemcpyHtoDAsync)                 \
   X(cuStreamCreateWithPriority)        \

@@ -2,9 +2,13 @@
 
 #if WARPVERBS_HAVE_CUDA
 
+#include <sys/mman.h>
+
 #include <array>
 #include <cstring>
 #include <functional>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "cuda/driver.hpp"
@@ -27,6 +31,8 @@ namespace {
 constexpr unsigned kMoverThreads = 128;
 constexpr unsigned kMoverBlocks = kMaxLanesPerGpu * 32 / kMoverThreads;
 
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 /// Undoes set-up steps in reverse, inside their context.
 class Cleanups {
  public:
@@ -37,6 +43,8 @@ class Cleanups {
     const cuda::ContextScope scope(context_);
     for (; !steps_.empty(); steps_.pop_back()) steps_.back()();
   }
+
+  void add(std::function<void()> step) { steps_.push_back(std::move(step)); }
 
   template <class Handle>
   void add(CUresult (*release)(Handle), Handle handle) {
@@ -70,7 +78,8 @@ class CudaDevice final : public Device {
 
   void* allocate_pinned(std::size_t size) override {
     const cuda::ContextScope scope(context_);
-    void* memory = nullptr;
+    void* memory = size >= kHugePage ? pin_huge_pages(size) : nullptr;
+    if (memory != nullptr) return memory;
     api_.check(
         api_.cuMemHostAlloc(&memory, size, CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
         "pin host memory for the NIC (fewer WARPVERBS_LANES need less)");
@@ -105,6 +114,34 @@ class CudaDevice final : public Device {
   }
 
  private:
+  /// Every packet lies in another small page of a ring, and costs the CPU a TLB miss. Returns null
+  /// where the GPU cannot use such memory at the CPU's address.
+  void* pin_huge_pages(std::size_t size) {
+    int same_address = 0;
+    api_.cuDeviceGetAttribute(&same_address,
+                              CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+                              context_.device());
+    if (same_address == 0) return nullptr;
+    size = (size + kHugePage - 1) / kHugePage * kHugePage;
+    std::size_t room = size + kHugePage;
+    void* memory =
+        ::mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) return nullptr;
+    cleanups_.add([memory, room] { ::munmap(memory, room); });
+    std::align(kHugePage, size, memory, room);
+    ::madvise(memory, size, MADV_HUGEPAGE);
+    ::madvise(memory, size,
+              MADV_DONTFORK);  // Copy-on-write would part the CPU's pages from the GPU's.
+    std::memset(memory, 0, size);
+    if (api_.cuMemHostRegister(memory, size,
+                               CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) !=
+        CUDA_SUCCESS) {
+      return nullptr;
+    }
+    cleanups_.add(api_.cuMemHostUnregister, memory);
+    return memory;
+  }
+
   /// Ahead of the application's streams, and not tied to its default one.
   CUstream make_stream() {
     int lowest = 0;

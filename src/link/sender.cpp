@@ -3,6 +3,7 @@
 #include <netinet/udp.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -11,6 +12,9 @@ namespace {
 
 // Up to this size a copy costs less than two more pieces for the kernel and a second CRC call.
 constexpr std::size_t kLargestCopiedPayload = 256;
+
+// Enough to start the CPU's own prefetcher on the rest.
+constexpr std::size_t kPrefetchedBytes = 2048;
 
 iovec piece(const std::byte* begin, const std::byte* end) {
   return {const_cast<std::byte*>(begin), static_cast<std::size_t>(end - begin)};
@@ -48,6 +52,9 @@ bool Sender::send(const Route& route, const wire::Headers& headers,
     tail_size = wire::kIcrcSize;
     payload = {};
   } else {
+    // The ICRC is computed when the batch is full, so the payload can travel from memory meanwhile.
+    const std::size_t ahead = std::min(payload.size(), kPrefetchedBytes);
+    for (std::size_t at = 0; at < ahead; at += 64) __builtin_prefetch(&payload[at], 0, 2);
     std::memset(&room[head_size], 0, wire::kIcrcSize);
   }
   entries_[count_++] = {room.first(head_size), payload, room.subspan(head_size, tail_size), {}};

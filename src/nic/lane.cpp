@@ -120,7 +120,7 @@ void Lane::receive_returned(const link::Route& route, Time now) {
 }
 
 bool Lane::take_slots(Time now) {
-  if (!slots_.attached()) return false;
+  if (!slots_.attached() || !slots_.ready()) return false;
   std::uint32_t count = 0;
   for (SlotRing::Slot slot; count < kSlotsPerPoll && slots_.take(slot); ++count) {
     Connection* connection = find(slot.descriptor.queue);
@@ -130,13 +130,16 @@ bool Lane::take_slots(Time now) {
     }
     activate(*connection);
   }
+  return count != 0;
+}
+
+void Lane::check_kernels(Time now) {
   if (now >= next_kernel_check_) {
     next_kernel_check_ = now + kKernelCheckPeriod;
     for (Connection* connection : with_kernels_) {
       if (connection->check_kernels()) activate(*connection);
     }
   }
-  return count != 0;
 }
 
 void Lane::watch_jobs(Time now) {
@@ -148,11 +151,15 @@ void Lane::watch_jobs(Time now) {
   }
 }
 
-bool Lane::poll(Time now) {
-  bool worked = receive(now);
-  worked |= jobs_.collect();
-  worked |= answer_rings();
-  worked |= take_slots(now);
+bool Lane::poll(Time now, std::uint32_t looks) {
+  check_kernels(now);
+  bool worked = false;
+  for (; looks != 0 && !worked; --looks) {
+    worked = receive(now);
+    worked |= jobs_.collect();
+    worked |= answer_rings();
+    worked |= take_slots(now);
+  }
   for (Connection* connection : active_) worked |= connection->advance(now);
   link_->flush();
   jobs_.recycle();

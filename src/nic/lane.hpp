@@ -27,7 +27,8 @@ class Lane {
   bool rung() const { return rung_.load() != nullptr; }
 
   /// Does all that can be done now, without blocking. Returns whether there was anything.
-  bool poll(Time now);
+  /// While nothing is new it looks up to `looks` times, in a loop far tighter than the caller's.
+  bool poll(Time now, std::uint32_t looks = 1);
 
   /// The latest time for the next `poll` if no packet or ring comes first. `quiet` is how long
   /// nothing has happened: what cannot wake a thread is looked at ever less often.
@@ -58,6 +59,7 @@ class Lane {
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
   bool answer_rings();
   bool take_slots(Time now);
+  void check_kernels(Time now);
   void watch_jobs(Time now);
 
   const Settings& settings_;

@@ -15,6 +15,9 @@ namespace {
 /// How long after the application last polled the progress thread takes over again.
 constexpr Duration kStandBack = std::chrono::milliseconds(1);
 
+/// A few microseconds' worth, which is how late a timer or a `Hold` can then be.
+constexpr std::uint32_t kLooksWhileQuiet = 16;
+
 }  // namespace
 
 void News::announce() {
@@ -64,7 +67,9 @@ void Progress::ring(Connection& connection) {
 
 bool Progress::try_poll(Time now) {
   if (holders_.load(std::memory_order_relaxed) != 0 || !mutex_.try_lock()) return false;
-  const bool worked = lane_.poll(now);
+  // After work there is often more to send, which must not wait for news.
+  const bool worked = lane_.poll(now, scarce_ || busy_ ? 1 : kLooksWhileQuiet);
+  busy_ = worked;
   mutex_.unlock();
   if (worked) news_.announce();
   return worked;

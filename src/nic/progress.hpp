@@ -86,6 +86,7 @@ class Progress {
   const int socket_;
   base::FileDescriptor alarm_;
   std::mutex mutex_;
+  bool busy_ = false;  ///< The last poll had work. Guarded by the mutex.
   std::atomic<std::uint32_t> holders_{0};
   std::atomic<bool> stopping_{false};
   alignas(64) std::atomic<Rest> rest_{Rest::none};

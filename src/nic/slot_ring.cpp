@@ -12,7 +12,7 @@ constexpr std::uint64_t kCrowded = kSlots - kMaxBatchSize - 2;
 constexpr Duration kEvictAfter = std::chrono::milliseconds(2);
 /// The GPU reads the count over the bus only when it runs short, so it need not be exact.
 constexpr std::uint64_t kAnnounceEvery = 32;
-constexpr std::uint64_t kPrefetchDistance = 8;
+constexpr std::uint64_t kPrefetchDistance = 24;
 
 }  // namespace
 
@@ -25,11 +25,7 @@ bool SlotRing::take(Slot& slot) {
   DescriptorEntry& shared = host_->descriptors[taken_ % kSlots];
   const detail::Word lap = DescriptorEntry::lap(taken_, kSlots);
   const bool in_batch = batch_.size != 0;
-  // A word of each cache line, so that both are fetched together when the descriptor lands.
-  const detail::Word wrong =
-      (detail::peek(shared.words) ^ lap) | (detail::peek(shared.words + 8) ^ lap);
-  const bool begun = (wrong & DescriptorEntry::kTop) == 0;
-  if (begun && entry_.load(shared, lap)) {
+  if (has_begun() && entry_.load(shared, lap)) {
     slot.descriptor = detail::decode(entry_);
   } else if (in_batch) {
     // The gate came after all that was filled. Stamp the slot, so that it is stale next lap.

@@ -22,6 +22,9 @@ class SlotRing {
   void attach(detail::LaneHost* host);
   bool attached() const { return host_ != nullptr; }
 
+  /// Whether `take` may have something. Cheap enough to spin on.
+  bool ready() const { return batch_.size != 0 || has_begun(); }
+
   /// The next slot, if it has all arrived. An unfilled slot of a batch comes as an empty write.
   bool take(Slot& slot);
 
@@ -39,6 +42,14 @@ class SlotRing {
     std::uint32_t ticket = 0;
     Time since{};
   };
+
+  /// It looks at a word of each cache line, so that both are fetched together.
+  bool has_begun() const {
+    const detail::Word* words = host_->descriptors[taken_ % detail::kSlots].words;
+    const detail::Word lap = detail::DescriptorEntry::lap(taken_, detail::kSlots);
+    return (((detail::peek(words) ^ lap) | (detail::peek(words + 8) ^ lap)) &
+            detail::DescriptorEntry::kTop) == 0;
+  }
 
   detail::LaneHost* host_ = nullptr;
   std::uint64_t taken_ = 0;

@@ -60,10 +60,21 @@ void Requester::prefetch(Position limit) {
   }
 }
 
+/// Requests were queued long before their turn, and the payloads between have since pushed them out
+/// of the cache.
+void Requester::warm_ahead() const {
+  if (next_.index + 4 >= queue_.tail()) return;
+  const auto* later = reinterpret_cast<const std::byte*>(&queue_[next_.index + 4]);
+  for (std::size_t offset = 0; offset < sizeof(Work); offset += 64)
+    __builtin_prefetch(later + offset);
+  __builtin_prefetch(queue_[next_.index + 2].request.local.segments.data());
+}
+
 void Requester::transmit(Turn& turn, Position acknowledged, std::uint32_t window) {
   prefetch(acknowledged + window);
   while (!turn.over() && ready(acknowledged, window)) {
     Work& work = queue_[next_.index];
+    warm_ahead();
     if (work.awaits_data()) {
       send_query(turn, work);
     } else {

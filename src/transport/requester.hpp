@@ -30,6 +30,7 @@ class Requester {
  private:
   bool ready(Position acknowledged, std::uint32_t window) const;
   void prefetch(Position limit);
+  void warm_ahead() const;
   Position request_end(const Work& work, Position position) const;
   void advance(const Work& work, Position to);
   void send_data(Turn& turn, Work& work, Position acknowledged, std::uint32_t window);

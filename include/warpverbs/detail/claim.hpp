@@ -16,7 +16,7 @@ namespace wv::detail {
 /// The most shared copies in one claim, which bounds it and leaves work for other teams.
 inline constexpr std::uint32_t kTeamJobsPerClaim = 8;
 /// Every so many polls also look at the lanes that nobody is polling.
-inline constexpr std::uint32_t kPollsPerScan = 4;
+inline constexpr std::uint32_t kPollsPerScan = 8;
 
 /// What a team is really waiting for while it polls: `*word >= target`.
 struct Lookout {
@@ -30,6 +30,7 @@ struct Claim {
   Word first = 0;
   std::uint32_t count = 0;
   bool has_turn = false;  ///< Every earlier job is known to have finished.
+  bool ran = false;       ///< They were so simple that they have been run already.
   bool fenced = false;    ///< And a fence has followed, so a signal may come next.
 };
 
@@ -55,6 +56,38 @@ class JobReader {
     word_ = acquire(shared.words + team_.rank() % kWords);
     arrived_ = team_.ballot((word_ & JobEntry::kTop) == lap);
     return (arrived_ & low_bits(kWords)) == low_bits(kWords);
+  }
+
+  /// After a poll that found a job: runs what is there if it is only a few stores of whole words
+  /// and fetch-adds, which is all that a short write and its signal are. Each thread acts on the
+  /// word that it loaded, which spares the warp most of a microsecond. The claim must have its
+  /// turn. Returns the number of jobs run.
+  WV_HOST_DEVICE WV_INLINE std::uint32_t run_in_place(LaneHost* host, bool fenced) const {
+    const std::uint32_t present = lowest_bit(~Word{arrived_}) / kWords;
+    if (!by_word_ || present == width()) return 0;
+    const std::uint32_t job = team_.rank() / kWords;
+    const std::uint32_t index = team_.rank() % kWords;
+    const JobHeader header(team_.broadcast(word_, job * kWords));
+    const Word value = JobEntry::unsealed(word_, header.word(), index);
+    const Word address = team_.broadcast(value, job * kWords + 1);
+    const bool adds = header.kind() == JobKind::fetch_add;
+    const bool simple =
+        adds || (header.kind() == JobKind::store && (address | header.size()) % 8 == 0);
+    if (team_.ballot(job < present && !simple) != 0) return 0;
+
+    const std::uint32_t serial = team_.ballot(header.order() == JobOrder::serial);
+    const std::uint32_t operand = index - kFirstJobOperand;
+    const bool acts = operand < header.size() / 8;
+    WV_NO_UNROLL
+    for (std::uint32_t turn = 0; turn < present; ++turn) {
+      team_.sync();
+      if ((serial >> turn * kWords & 1) != 0 && (turn != 0 || !fenced)) release_to_gpu();
+      if (job != turn || !acts) continue;
+      Word* word = at_address<Word>(address) + operand;
+      publish(adds ? reinterpret_cast<Word*>(header.pinned(host)) : word,
+              adds ? add_to(word, value) : value);
+    }
+    return present;
   }
 
   /// After a poll that found a job: gives each thread its own, and returns how many there are.
@@ -90,7 +123,7 @@ struct Rounds {
 /// and opens the gate. `seen` gets the last value of the lookout's word, unordered.
 template <class Team>
 WV_HOST_DEVICE WV_INLINE Claim claim_jobs(const Team& team, GpuState* gpu, std::uint32_t lane,
-                                          const LaneHost* host, Word gate, const Lookout& lookout,
+                                          LaneHost* host, Word gate, const Lookout& lookout,
                                           Rounds& rounds, JobEntry& job, Word& seen) {
   LaneState& state = gpu->lanes[lane];
   const Word own_bit = Word{1} << lane;
@@ -131,14 +164,16 @@ WV_HOST_DEVICE WV_INLINE Claim claim_jobs(const Team& team, GpuState* gpu, std::
   }
 
   bool backlog = false;
-  if (found) {
+  claim.has_turn = team.ballot(retired == claim.first) != 0;
+  if (found && claim.has_turn) claim.count = reader.run_in_place(host, claim.fenced);
+  claim.ran = claim.count != 0;
+  if (found && !claim.ran) {
     const std::uint32_t present = reader.gather(job);
     const bool mine = team.rank() < present;
     const std::uint32_t shared =
         team.ballot(mine && needs_team(JobHeader(job.words[0]), job.words[1]));
     const bool fits = count_bits(shared & low_bits(team.rank() + 1)) <= kTeamJobsPerClaim;
     claim.count = count_bits(team.ballot(mine && fits));
-    claim.has_turn = team.ballot(retired == claim.first) != 0;
     backlog = present == reader.width() || claim.count < present;
   }
   if (team.rank() == 0) {

@@ -64,11 +64,14 @@ struct alignas(kWords * 8) Entry {
     return (wrong & kTop) == 0;
   }
 
+  /// What word `index`, above 0, was before it was sealed.
+  WV_HOST_DEVICE static constexpr Word unsealed(Word word, Word first, std::uint32_t index) {
+    return (word & ~kTop) | ((first << index) & kTop);
+  }
+
   WV_HOST_DEVICE void unseal() {
     WV_UNROLL
-    for (std::uint32_t i = 1; i < kWords; ++i) {
-      words[i] = (words[i] & ~kTop) | ((words[0] << i) & kTop);
-    }
+    for (std::uint32_t i = 1; i < kWords; ++i) words[i] = unsealed(words[i], words[0], i);
   }
 
   WV_HOST_DEVICE void store(Entry& shared) const {

@@ -12,6 +12,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <thread>
 
@@ -34,11 +35,23 @@ struct alignas(16) WordPair {
 
 // NOLINTBEGIN(readability-non-const-parameter): the atomic built-ins write through these pointers.
 
+#ifdef __CUDA_ARCH__
+/// Naming the address space matters: a generic atomic makes the warp wait for it, needed or not.
+__device__ inline std::size_t global(const Word* word) { return __cvta_generic_to_global(word); }
+
+#define WV_GPU_ATOMIC(operation, word, operand)                      \
+  Word old;                                                          \
+  asm volatile("atom.relaxed.gpu.global." operation " %0, [%1], %2;" \
+               : "=l"(old)                                           \
+               : "l"(global(word)), "l"(operand)                     \
+               : "memory")
+#endif
+
 /// The current value, ordering nothing.
 WV_HOST_DEVICE inline Word peek(const Word* word) {
 #ifdef __CUDA_ARCH__
   Word value;
-  asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(global(word)) : "memory");
   return value;
 #else
   return __atomic_load_n(word, __ATOMIC_RELAXED);
@@ -49,9 +62,9 @@ WV_HOST_DEVICE inline Word peek(const Word* word) {
 WV_HOST_DEVICE inline WordPair peek_pair(const Word* words) {
 #ifdef __CUDA_ARCH__
   WordPair pair;
-  asm volatile("ld.relaxed.sys.v2.u64 {%0, %1}, [%2];"
+  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
                : "=l"(pair.low), "=l"(pair.high)
-               : "l"(words)
+               : "l"(global(words))
                : "memory");
   return pair;
 #else
@@ -62,7 +75,7 @@ WV_HOST_DEVICE inline WordPair peek_pair(const Word* words) {
 WV_HOST_DEVICE inline Word acquire(const Word* word) {
 #ifdef __CUDA_ARCH__
   Word value;
-  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(global(word)) : "memory");
   return value;
 #else
   return __atomic_load_n(word, __ATOMIC_ACQUIRE);
@@ -73,9 +86,9 @@ WV_HOST_DEVICE inline Word acquire(const Word* word) {
 WV_HOST_DEVICE inline WordPair acquire_pair(const Word* words) {
 #ifdef __CUDA_ARCH__
   WordPair pair;
-  asm volatile("ld.acquire.sys.v2.u64 {%0, %1}, [%2];"
+  asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
                : "=l"(pair.low), "=l"(pair.high)
-               : "l"(words)
+               : "l"(global(words))
                : "memory");
   return pair;
 #else
@@ -111,7 +124,7 @@ WV_HOST_DEVICE inline Word settle([[maybe_unused]] const Word* word, [[maybe_unu
 /// Stores a whole word. It hands over what came before the last `release_to_*`.
 WV_HOST_DEVICE inline void publish(Word* word, Word value) {
 #ifdef __CUDA_ARCH__
-  asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(global(word)), "l"(value) : "memory");
 #else
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 #endif
@@ -119,7 +132,8 @@ WV_HOST_DEVICE inline void publish(Word* word, Word value) {
 
 WV_HOST_DEVICE inline void publish_pair(Word* words, WordPair pair) {
 #ifdef __CUDA_ARCH__
-  asm volatile("st.relaxed.sys.v2.u64 [%0], {%1, %2};" ::"l"(words), "l"(pair.low), "l"(pair.high)
+  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(global(words)), "l"(pair.low),
+               "l"(pair.high)
                : "memory");
 #else
   publish(words + 1, pair.high);
@@ -129,41 +143,57 @@ WV_HOST_DEVICE inline void publish_pair(Word* words, WordPair pair) {
 
 // Read-modify-writes return the old value, and hand over like `publish`.
 
-#define WV_GPU_WORD(word) (reinterpret_cast<unsigned long long*>(word))
-
 WV_HOST_DEVICE inline Word add_to(Word* word, Word value) {
-  return WV_ON_GPU_ELSE(atomicAdd(WV_GPU_WORD(word), value),
-                        __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL));
+#ifdef __CUDA_ARCH__
+  WV_GPU_ATOMIC("add.u64", word, value);
+  return old;
+#else
+  return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+#endif
 }
 
 WV_HOST_DEVICE inline Word set_bits(Word* word, Word bits) {
-  return WV_ON_GPU_ELSE(atomicOr(WV_GPU_WORD(word), bits),
-                        __atomic_fetch_or(word, bits, __ATOMIC_ACQ_REL));
+#ifdef __CUDA_ARCH__
+  WV_GPU_ATOMIC("or.b64", word, bits);
+  return old;
+#else
+  return __atomic_fetch_or(word, bits, __ATOMIC_ACQ_REL);
+#endif
 }
 
 WV_HOST_DEVICE inline Word clear_bits(Word* word, Word bits) {
-  return WV_ON_GPU_ELSE(atomicAnd(WV_GPU_WORD(word), ~bits),
-                        __atomic_fetch_and(word, ~bits, __ATOMIC_ACQ_REL));
+#ifdef __CUDA_ARCH__
+  WV_GPU_ATOMIC("and.b64", word, ~bits);
+  return old;
+#else
+  return __atomic_fetch_and(word, ~bits, __ATOMIC_ACQ_REL);
+#endif
 }
 
 WV_HOST_DEVICE inline Word swap_if(Word* word, Word expected, Word desired) {
 #ifdef __CUDA_ARCH__
-  return atomicCAS(WV_GPU_WORD(word), expected, desired);
+  return atomicCAS(reinterpret_cast<unsigned long long*>(word), expected, desired);
 #else
   __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
   return expected;
 #endif
 }
 
-WV_HOST_DEVICE inline void raise_to(Word* word, Word value) {
+WV_HOST_DEVICE inline Word raise_to(Word* word, Word value) {
 #ifdef __CUDA_ARCH__
-  atomicMax(WV_GPU_WORD(word), value);
+  WV_GPU_ATOMIC("max.u64", word, value);
+  return old;
 #else
-  for (Word seen = peek(word); seen < value;) seen = swap_if(word, seen, value);
+  Word old = peek(word);
+  for (Word expected = ~old; old < value && old != expected;) {
+    expected = old;
+    old = swap_if(word, expected, value);
+  }
+  return old;
 #endif
 }
 
-#undef WV_GPU_WORD
+#undef WV_GPU_ATOMIC
 // NOLINTEND(readability-non-const-parameter)
 
 WV_HOST_DEVICE inline std::uint64_t nanoseconds_now() {

@@ -60,7 +60,8 @@ class Draft {
       return;
     }
     WV_UNROLL
-    for (std::uint32_t i = 0; i < kWords; ++i) own_ = i == team.rank() ? entry_.words[i] : own_;
+    for (std::uint32_t i = 0; i < kWords; ++i)
+      own_ |= i == team.rank() ? Word{entry_.words[i]} : Word{0};
     if (embeds && team.rank() >= kFirstEmbeddedWord) {
       own_ = load_word(at_address(source_), size_, team.rank() - kFirstEmbeddedWord);
     }

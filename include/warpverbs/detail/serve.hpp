@@ -143,7 +143,7 @@ class Server {
       }
       return Served::nothing;
     }
-    if (!run_jobs(team, state, host, claim, job)) return Served::nothing;
+    if (!claim.ran && !run_jobs(team, state, host, claim, job)) return Served::nothing;
     team.sync();
     if (team.rank() == 0) {
       // The fence that retires the jobs also acquires the word, which they may just have set.
