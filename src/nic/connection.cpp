@@ -30,7 +30,8 @@ bool has_unfinished(const WorkList& list) {
 
 Connection::Connection(const LaneResources& lane, const Identity& identity,
                        const QueueOptions& options)
-    : lane_(lane),
+    : Endpoint(identity.number),
+      lane_(lane),
       identity_(identity),
       options_(options),
       completions_(kSendRequests + 2 * options.receive_depth),

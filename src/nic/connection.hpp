@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "link/udp_link.hpp"
+#include "nic/endpoint.hpp"
 #include "nic/kernel_source.hpp"
 #include "nic/probe.hpp"
 #include "nic/slot_ring.hpp"
@@ -13,18 +14,9 @@
 
 namespace wv::nic {
 
-/// What a connection uses of its lane.
-struct LaneResources {
-  const Settings& settings;
-  const memory::RegionTable& regions;
-  memory::JobQueue& jobs;
-  link::UdpLink& link;
-  NicCounters& counters;
-};
-
 /// A queue as its lane sees it: a queue pair, the route to its peer, and its two sources of work.
 /// Calls need the lane's lock unless they say otherwise.
-class Connection final : private wire::PacketSink {
+class Connection final : public Endpoint, private wire::PacketSink {
  public:
   Connection(const LaneResources& lane, const Identity& identity, const QueueOptions& options);
 
@@ -44,34 +36,25 @@ class Connection final : private wire::PacketSink {
   void establish(const link::Route& route, const Address& peer, std::uint32_t mtu,
                  Duration round_trip);
   void attach(const KernelPort& port);
-  void fail(Status cause) { queue_pair_.fail(cause); }
+  void fail(Status cause) override { queue_pair_.fail(cause); }
 
-  void receive(const link::Arrival& arrival, Time now);
-  /// Returns the source that now needs the slot's staged payload, if any.
-  KernelSource* accept(const SlotRing::Slot& slot);
+  void receive(const link::Arrival& arrival, Time now) override;
+  KernelSource* accept(const SlotRing::Slot& slot) override;
   /// Looks at what kernels have left for the NIC. Returns whether `advance` has something to do.
   bool check_kernels();
 
-  /// Submits and transmits. Returns whether it did anything.
-  bool advance(Time now);
-  /// Tells posters what has completed. Call it after the link is flushed, since they may then
-  /// reuse their buffers. Returns whether there was news.
-  bool report();
+  bool advance(Time now) override;
+  bool report() override;
 
-  /// Whether `advance` and `report` can have nothing to do before the next post or packet.
-  bool idle() const;
+  bool idle() const override;
   /// Whether closing now would lose an operation, or an acknowledgement that the peer needs.
   bool has_unfinished_work() const { return queue_pair_.owes_peer() || has_unfinished_sends(); }
-  Time deadline() const { return queue_pair_.deadline(); }
+  Time deadline() const override { return queue_pair_.deadline(); }
+  bool may_have_jobs() const override { return queue_pair_.may_have_jobs(); }
 
   const transport::QueuePair& queue_pair() const { return queue_pair_; }
-  KernelSource* kernel() { return kernel_.get(); }
+  KernelSource* kernel() override { return kernel_.get(); }
   QueueInfo info() const;
-
-  // For the lane's lists.
-  std::atomic<bool> rung{false};
-  Connection* next_rung = nullptr;
-  bool active = false;
 
  private:
   bool send(const wire::Headers& headers, std::span<const std::byte> payload,

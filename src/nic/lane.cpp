@@ -21,27 +21,33 @@ Lane::Lane(const Settings& settings, const memory::RegionTable& regions,
            std::unique_ptr<link::UdpLink> link)
     : settings_(settings), regions_(regions), link_(std::move(link)), buffer_(link::kReceiveSize) {}
 
-Connection* Lane::add(const Identity& identity, const QueueOptions& options) {
-  if (connections_.contains(identity.number)) return nullptr;
+void Lane::add(std::unique_ptr<Endpoint> endpoint) {
   // So that the data path never allocates.
-  if (active_.capacity() <= connections_.size()) active_.reserve(2 * connections_.size() + 1);
-  auto connection = std::make_unique<Connection>(
-      LaneResources{settings_, regions_, jobs_, *link_, counters_}, identity, options);
-  return connections_.emplace(identity.number, std::move(connection)).first->second.get();
+  if (active_.capacity() <= endpoints_.size()) active_.reserve(2 * endpoints_.size() + 1);
+  const std::uint32_t number = endpoint->number();
+  endpoints_.emplace(number, std::move(endpoint));
 }
 
-void Lane::remove(Connection& connection) {
+Connection* Lane::add(const Identity& identity, const QueueOptions& options) {
+  if (endpoints_.contains(identity.number)) return nullptr;
+  auto connection = std::make_unique<Connection>(resources(), identity, options);
+  Connection* added = connection.get();
+  add(std::move(connection));
+  return added;
+}
+
+void Lane::remove(Endpoint& endpoint) {
   answer_rings();
-  connection.fail(Status::closed);
-  connection.report();
-  if (const KernelSource* kernel = connection.kernel()) {
+  endpoint.fail(Status::closed);
+  endpoint.report();
+  if (const KernelSource* kernel = endpoint.kernel()) {
     kernel->cancel_results(jobs_);
     slots_.forget(*kernel);
-    std::erase(with_kernels_, &connection);
+    std::erase(with_kernels_, &endpoint);
   }
-  std::erase(active_, &connection);
+  std::erase(active_, &endpoint);
   last_found_ = nullptr;
-  connections_.erase(connection.identity().number);
+  endpoints_.erase(endpoint.number());
 }
 
 void Lane::attach(const GpuLane& gpu) {
@@ -57,38 +63,38 @@ void Lane::attach(Connection& connection, const KernelPort& port) {
   connection.report();
 }
 
-void Lane::ring(Connection& connection) {
-  if (connection.rung.exchange(true)) return;
-  connection.next_rung = rung_.load(std::memory_order_relaxed);
-  while (!rung_.compare_exchange_weak(connection.next_rung, &connection)) {
+void Lane::ring(Endpoint& endpoint) {
+  if (endpoint.rung.exchange(true)) return;
+  endpoint.next_rung = rung_.load(std::memory_order_relaxed);
+  while (!rung_.compare_exchange_weak(endpoint.next_rung, &endpoint)) {
   }
 }
 
 bool Lane::answer_rings() {
   if (rung_.load(std::memory_order_relaxed) == nullptr) return false;
-  for (Connection* next = rung_.exchange(nullptr); next != nullptr;) {
-    Connection& connection = *std::exchange(next, next->next_rung);
-    connection.rung.exchange(false);  // Acquires the posts that found it already rung.
-    activate(connection);
+  for (Endpoint* next = rung_.exchange(nullptr); next != nullptr;) {
+    Endpoint& endpoint = *std::exchange(next, next->next_rung);
+    endpoint.rung.exchange(false);  // Acquires the posts that found it already rung.
+    activate(endpoint);
   }
   return true;
 }
 
-Connection* Lane::find(std::uint32_t number) {
-  if (last_found_ != nullptr && last_found_->identity().number == number) return last_found_;
-  const auto found = connections_.find(number);
-  return found == connections_.end() ? nullptr : last_found_ = found->second.get();
+Endpoint* Lane::find(std::uint32_t number) {
+  if (last_found_ != nullptr && last_found_->number() == number) return last_found_;
+  const auto found = endpoints_.find(number);
+  return found == endpoints_.end() ? nullptr : last_found_ = found->second.get();
 }
 
-void Lane::activate(Connection& connection) {
-  if (!std::exchange(connection.active, true)) active_.push_back(&connection);
+void Lane::activate(Endpoint& endpoint) {
+  if (!std::exchange(endpoint.active, true)) active_.push_back(&endpoint);
 }
 
 void Lane::dispatch(std::span<const link::Arrival> arrivals, Time now) {
   for (const link::Arrival& arrival : arrivals) {
-    if (Connection* connection = find(arrival.packet.headers.destination_queue)) {
-      connection->receive(arrival, now);
-      activate(*connection);
+    if (Endpoint* endpoint = find(arrival.packet.headers.destination_queue)) {
+      endpoint->receive(arrival, now);
+      activate(*endpoint);
     } else {
       ++(arrival.intact ? counters_.unknown_queue_packets : counters_.icrc_errors);
     }
@@ -123,12 +129,12 @@ bool Lane::take_slots(Time now) {
   if (!slots_.attached() || !slots_.ready()) return false;
   std::uint32_t count = 0;
   for (SlotRing::Slot slot; count < kSlotsPerPoll && slots_.take(slot); ++count) {
-    Connection* connection = find(slot.descriptor.queue);
-    if (connection == nullptr) continue;
-    if (KernelSource* source = connection->accept(slot)) {
+    Endpoint* endpoint = find(slot.descriptor.queue);
+    if (endpoint == nullptr) continue;
+    if (KernelSource* source = endpoint->accept(slot)) {
       slots_.hold(*source, slot.descriptor.ticket, now);
     }
-    activate(*connection);
+    activate(*endpoint);
   }
   return count != 0;
 }
@@ -160,13 +166,13 @@ bool Lane::poll(Time now, std::uint32_t looks) {
     worked |= answer_rings();
     worked |= take_slots(now);
   }
-  for (Connection* connection : active_) worked |= connection->advance(now);
+  for (Endpoint* endpoint : active_) worked |= endpoint->advance(now);
   link_->flush();
   jobs_.recycle();
-  std::erase_if(active_, [&worked](Connection* connection) {
-    worked |= connection->report();
-    connection->active = !connection->idle();
-    return !connection->active;
+  std::erase_if(active_, [&worked](Endpoint* endpoint) {
+    worked |= endpoint->report();
+    endpoint->active = !endpoint->idle();
+    return !endpoint->active;
   });
   if (slots_.attached()) {
     jobs_.announce();
@@ -178,7 +184,7 @@ bool Lane::poll(Time now, std::uint32_t looks) {
 
 Time Lane::next_poll(Time now, Duration quiet) const {
   Time next = kNever;
-  for (const Connection* connection : active_) next = std::min(next, connection->deadline());
+  for (const Endpoint* endpoint : active_) next = std::min(next, endpoint->deadline());
   if (!with_kernels_.empty() || !jobs_.idle()) {
     next = std::min(next, now + std::min(std::max<Duration>(quiet / 8, 20us), settings_.idle_poll));
   }
@@ -187,10 +193,10 @@ Time Lane::next_poll(Time now, Duration quiet) const {
 
 void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
   jobs_.cancel(address, size);
-  for (const auto& [number, connection] : connections_) {
-    if (!connection->queue_pair().may_have_jobs()) continue;
-    connection->fail(Status::gpu_stalled);
-    activate(*connection);
+  for (const auto& [number, endpoint] : endpoints_) {
+    if (!endpoint->may_have_jobs()) continue;
+    endpoint->fail(Status::gpu_stalled);
+    activate(*endpoint);
   }
 }
 

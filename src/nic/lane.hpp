@@ -13,7 +13,7 @@
 
 namespace wv::nic {
 
-/// A socket, the rings to a GPU, and the connections that use them. It does its work in `poll`,
+/// A socket, the rings to a GPU, and the endpoints that use them. It does its work in `poll`,
 /// on whichever thread holds its lock, and knows nothing of when threads sleep.
 class Lane {
  public:
@@ -22,8 +22,8 @@ class Lane {
   Lane(const Settings& settings, const memory::RegionTable& regions,
        std::unique_ptr<link::UdpLink> link);
 
-  /// Asks for the connection to be looked at. The only call that needs no lock.
-  void ring(Connection& connection);
+  /// Asks for the endpoint to be looked at. The only call that needs no lock.
+  void ring(Endpoint& endpoint);
   bool rung() const { return rung_.load() != nullptr; }
 
   /// Does all that can be done now, without blocking. Returns whether there was anything.
@@ -34,16 +34,20 @@ class Lane {
   /// nothing has happened: what cannot wake a thread is looked at ever less often.
   Time next_poll(Time now, Duration quiet) const;
 
+  LaneResources resources() { return {settings_, regions_, jobs_, *link_, counters_}; }
+  Endpoint* find(std::uint32_t number);
+  /// Its number must be free.
+  void add(std::unique_ptr<Endpoint> endpoint);
   /// Null if the number is taken.
   Connection* add(const Identity& identity, const QueueOptions& options);
-  void remove(Connection& connection);
+  void remove(Endpoint& endpoint);
   void attach(const GpuLane& gpu);
   void attach(Connection& connection, const KernelPort& port);
 
   /// Takes answers to probes that came back through address translation.
   void receive_returned(const link::Route& route, Time now);
 
-  /// Cancels the jobs on a range, and fails the connections that may have been counting on them.
+  /// Cancels the jobs on a range, and fails the endpoints that may have been counting on them.
   void abandon_jobs(std::uint64_t address, std::uint64_t size);
 
   link::UdpLink& link() { return *link_; }
@@ -53,8 +57,7 @@ class Lane {
   NicCounters counters() const;
 
  private:
-  Connection* find(std::uint32_t number);
-  void activate(Connection& connection);
+  void activate(Endpoint& endpoint);
   bool receive(Time now);
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
   bool answer_rings();
@@ -71,9 +74,9 @@ class Lane {
   NicCounters counters_;
   std::vector<std::byte> buffer_;  ///< For packets, when the pinned ring is absent or full.
 
-  std::unordered_map<std::uint32_t, std::unique_ptr<Connection>> connections_;
-  Connection* last_found_ = nullptr;
-  std::vector<Connection*> active_;
+  std::unordered_map<std::uint32_t, std::unique_ptr<Endpoint>> endpoints_;
+  Endpoint* last_found_ = nullptr;
+  std::vector<Endpoint*> active_;
   std::vector<Connection*> with_kernels_;
   bool receiving_ = false;  ///< The last poll found packets.
 
@@ -82,7 +85,7 @@ class Lane {
   memory::JobId watched_job_ = 0;
   Time watched_since_{};
 
-  alignas(64) std::atomic<Connection*> rung_{nullptr};
+  alignas(64) std::atomic<Endpoint*> rung_{nullptr};
 };
 
 }  // namespace wv::nic

@@ -60,8 +60,8 @@ void Progress::wake() {
   if (rest_.exchange(Rest::none) != Rest::none) ::eventfd_write(alarm_.get(), 1);
 }
 
-void Progress::ring(Connection& connection) {
-  lane_.ring(connection);
+void Progress::ring(Endpoint& endpoint) {
+  lane_.ring(endpoint);
   if (rest_.load() == Rest::asleep) wake();
 }
 

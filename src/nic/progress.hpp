@@ -60,8 +60,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  /// Tells the lane that the connection has new work.
-  void ring(Connection& connection);
+  /// Tells the lane that the endpoint has new work.
+  void ring(Endpoint& endpoint);
 
   /// One spin of a thread that waits. Returns whether that thread did any of the lane's work.
   bool assist(Time now);

@@ -1,8 +1,6 @@
 #include "nic/roce_path.hpp"
 
 #include <algorithm>
-#include <array>
-#include <optional>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -86,21 +84,14 @@ RocePath::RocePath(const Settings& settings, std::string reason)
                         first.local().to_string(), info_.interface, info_.lanes, info_.mtu));
 }
 
-template <class Change>
-void RocePath::with_all_lanes_held(Change change) {
-  std::array<std::optional<Progress::Hold>, kMaxLanes> holds;
-  for (std::size_t i = 0; i < lanes_.size(); ++i) holds.at(i).emplace(*lanes_[i]);
-  change();
-}
-
 std::uint32_t RocePath::add_region(const memory::Registration& region) {
   std::uint32_t key = 0;
-  with_all_lanes_held([&] { key = regions_.add(region); });
+  change_regions([&](memory::RegionTable& regions) { key = regions.add(region); });
   return key;
 }
 
 void RocePath::remove_region(std::uint32_t key, const memory::Registration& region) noexcept {
-  with_all_lanes_held([&] { regions_.remove(key); });
+  change_regions([&](memory::RegionTable& regions) { regions.remove(key); });
   if (!region.on_gpu) return;
   for (const std::unique_ptr<Progress>& progress : lanes_) drain_jobs(*progress, region);
 }

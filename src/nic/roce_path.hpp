@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_set>
 #include <vector>
 
@@ -29,9 +31,17 @@ class RocePath final : public Path {
   /// For a queue that is being destroyed.
   void forget(const PathQueue& queue);
 
- private:
+  // For those who bring endpoints of their own.
+  Progress& lane(std::uint32_t index) { return *lanes_[index]; }
+  /// Calls `change` with the table of keys, while no lane runs.
   template <class Change>
-  void with_all_lanes_held(Change change);
+  void change_regions(Change change) {
+    std::array<std::optional<Progress::Hold>, kMaxLanes> holds;
+    for (std::size_t i = 0; i < lanes_.size(); ++i) holds.at(i).emplace(*lanes_[i]);
+    change(regions_);
+  }
+
+ private:
   void drain_jobs(Progress& progress, const memory::Registration& region) const;
 
   const Settings settings_;

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/clock.hpp"
+#include "link/udp_link.hpp"
+#include "memory/job_queue.hpp"
+#include "memory/region_table.hpp"
+#include "nic/slot_ring.hpp"
+
+namespace wv::nic {
+
+/// What an endpoint uses of its lane.
+struct LaneResources {
+  const Settings& settings;
+  const memory::RegionTable& regions;
+  memory::JobQueue& jobs;
+  link::UdpLink& link;
+  NicCounters& counters;
+};
+
+/// Whatever a lane drives under one queue number. Calls need the lane's lock.
+class Endpoint {
+ public:
+  explicit Endpoint(std::uint32_t number) : number_(number) {}
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  virtual ~Endpoint() = default;
+
+  std::uint32_t number() const { return number_; }  ///< Needs no lock.
+
+  /// Any packet with this number, intact or not.
+  virtual void receive(const link::Arrival& arrival, Time now) = 0;
+  /// Submits and transmits. Returns whether it did anything.
+  virtual bool advance(Time now) = 0;
+  /// Tells posters what has completed. Call it after the link is flushed, since they may then
+  /// reuse their buffers. Returns whether there was news.
+  virtual bool report() = 0;
+
+  /// Whether `advance` and `report` can have nothing to do before the next post or packet.
+  virtual bool idle() const = 0;
+  virtual Time deadline() const = 0;
+
+  virtual bool may_have_jobs() const = 0;
+  virtual void fail(Status cause) = 0;
+
+  /// For an endpoint that kernels post to. Returns the source that now needs the slot's staged
+  /// payload, if any.
+  virtual KernelSource* accept(const SlotRing::Slot& /*slot*/) { return nullptr; }
+  virtual KernelSource* kernel() { return nullptr; }
+
+  // For the lane's lists.
+  std::atomic<bool> rung{false};
+  Endpoint* next_rung = nullptr;
+  bool active = false;
+
+ private:
+  const std::uint32_t number_;
+};
+
+}  // namespace wv::nic
