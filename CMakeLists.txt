@@ -16,6 +16,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Precompile.cmake)
 
 add_subdirectory(src)
+add_subdirectory(compat)
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(examples)
   add_subdirectory(bench)

@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 add_executable(warpverbs_cli
   info.cpp json.cpp machine.cpp main.cpp
   perf/buffers.cpp perf/case.cpp perf/cpu_driver.cpp perf/measure.cpp perf/perf.cpp perf/plan.cpp
-  perf/result.cpp)
+  perf/result.cpp run.cpp run_preload.cpp)
 set_target_properties(warpverbs_cli PROPERTIES OUTPUT_NAME warpverbs)
 target_include_directories(warpverbs_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(warpverbs_cli PRIVATE WARPVERBS_VERSION="${PROJECT_VERSION}")
@@ -13,6 +13,8 @@ target_link_libraries(warpverbs_cli PRIVATE warpverbs::warpverbs wv_link CLI11::
 
 # Parsing flags and printing JSON need no speed, and take far longer to compile with it.
 set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(run_preload.cpp PROPERTIES COMPILE_DEFINITIONS
+                            WARPVERBS_LIBRARY_ARCHITECTURE="${CMAKE_LIBRARY_ARCHITECTURE}")
 
 if(WARPVERBS_HAVE_CUDA)
   target_sources(warpverbs_cli PRIVATE perf/gpu.cpp perf/kernels.cu)

@@ -4,10 +4,12 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 
 #include "info.hpp"
 #include "json.hpp"
 #include "perf/perf.hpp"
+#include "run.hpp"
 #include "warpverbs/error.hpp"
 
 namespace wv::cli {
@@ -57,7 +59,16 @@ void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
   add_text(perf, "--connect", flags.connect, "HOST[:PORT]", "Run the test against a --listen");
 }
 
+/// The program and its arguments in `run [--] PROGRAM...`, which must reach it untouched.
+char** command_to_run(int argc, char** argv) {
+  if (argc < 3 || std::string_view(argv[1]) != "run") return nullptr;
+  if (std::string_view(argv[2]) == "--") return argc > 3 ? &argv[3] : nullptr;
+  return argv[2][0] != '-' ? &argv[2] : nullptr;
+}
+
 int run(int argc, char** argv) {
+  if (char** command = command_to_run(argc, argv)) return run_program(command);
+
   CLI::App app("RDMA from CUDA kernels and CPU threads, over RoCEv2 on any IP network",
                "warpverbs");
   app.set_version_flag("--version", "warpverbs " WARPVERBS_VERSION);
@@ -72,9 +83,13 @@ int run(int argc, char** argv) {
   CLI::App* perf = app.add_subcommand("perf", "Measure bandwidth or latency");
   add_perf_flags(*perf, flags);
 
+  CLI::App* launch = app.add_subcommand("run", "Run a verbs program on the software NIC, wv0");
+  launch->footer("As in: warpverbs run -- ibv_devinfo -v");
+
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command, info or perf,");
+    if (launch->parsed()) throw CLI::RequiredError("A program, as in `run -- ibv_devinfo`,");
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command, info, perf or run,");
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     fmt::print(stderr, "warpverbs: {}; see --help\n", error.what());

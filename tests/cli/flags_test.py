@@ -45,7 +45,7 @@ REFUSED = {
     "perf write-bw --from cpu --connect 127.0.0.1:99999": "--connect",
     "perf --listen 127.0.0.1:port": "--listen",
     "pref": "pref",
-    "": "info or perf",
+    "": "info, perf or run",
 }
 
 

@@ -1,0 +1,31 @@
+// Standing in for a function of the C library.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <atomic>
+
+/// Begins the definition of `name`. It has another name in C++, so that it cannot clash with the
+/// C library's declaration, whose attributes vary, and which promises that no path is null.
+#define WV_HOOK(result, name, parameters)                                                         \
+  extern "C" __attribute__((visibility("default"))) result hook_##name parameters __asm__(#name); \
+  static std::atomic<void*> found_##name;                                                         \
+  static decltype(&hook_##name) next_##name() {                                                   \
+    return reinterpret_cast<decltype(&hook_##name)>(::wv::overlay::next(#name, found_##name));    \
+  }                                                                                               \
+  result hook_##name parameters
+
+namespace wv::overlay {
+
+/// The function that `name` would be without this library. It is found on first use, since other
+/// libraries' constructors may run before ours.
+inline void* next(const char* name, std::atomic<void*>& found) {
+  void* function = found.load(std::memory_order_relaxed);
+  if (function == nullptr) {
+    function = ::dlsym(RTLD_NEXT, name);
+    found.store(function, std::memory_order_relaxed);
+  }
+  return function;
+}
+
+}  // namespace wv::overlay
