@@ -31,7 +31,7 @@ class Endpoint {
   std::uint32_t number() const { return number_; }  ///< Needs no lock.
 
   /// Any packet with this number, intact or not.
-  virtual void receive(const link::Arrival& arrival, Time now) = 0;
+  virtual void receive(const link::Arrival& /*arrival*/, Time /*now*/) {}
   /// Submits and transmits. Returns whether it did anything.
   virtual bool advance(Time now) = 0;
   /// Tells posters what has completed. Call it after the link is flushed, since they may then

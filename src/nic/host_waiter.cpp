@@ -10,7 +10,7 @@ namespace {
 /// Reads a word of GPU memory again and again, through jobs.
 class GpuWordReader {
  public:
-  GpuWordReader(Progress& progress, Connection& connection, Span word)
+  GpuWordReader(Progress& progress, QueueEnd& connection, Span word)
       : progress_(progress), connection_(connection), word_(word) {}
   GpuWordReader(const GpuWordReader&) = delete;
   GpuWordReader& operator=(const GpuWordReader&) = delete;
@@ -47,7 +47,7 @@ class GpuWordReader {
 
  private:
   Progress& progress_;
-  Connection& connection_;
+  QueueEnd& connection_;
   Span word_;
   std::optional<memory::Staging> staging_;
   Time next_look_{};

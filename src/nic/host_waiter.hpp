@@ -18,7 +18,7 @@ class HostWaiter {
     bool look_holds_lane = false;  ///< Then it must not be made on the way to sleep.
   };
 
-  HostWaiter(Progress& progress, Connection& connection)
+  HostWaiter(Progress& progress, QueueEnd& connection)
       : progress_(progress), connection_(connection) {}
 
   /// Waits until `look()`, a count that is cheap to read, reaches what the goal wants.
@@ -38,7 +38,7 @@ class HostWaiter {
   Status wait_on_gpu(Span word, std::uint64_t value, Timeout timeout);
 
   Progress& progress_;
-  Connection& connection_;
+  QueueEnd& connection_;
   WaitLog log_;
 };
 

@@ -17,9 +17,14 @@ constexpr std::uint32_t kSlotsPerPoll = detail::kSlots / Lane::kPollsToEmptyRing
 
 }  // namespace
 
-Lane::Lane(const Settings& settings, const memory::RegionTable& regions,
-           std::unique_ptr<link::UdpLink> link)
-    : settings_(settings), regions_(regions), link_(std::move(link)), buffer_(link::kReceiveSize) {}
+Lane::Lane(const Settings& settings, const memory::RegionTable& regions, Medium medium)
+    : settings_(settings), regions_(regions), buffer_(link::kReceiveSize) {
+  if (auto* feed = std::get_if<std::unique_ptr<Feed>>(&medium)) {
+    feed_ = std::move(*feed);
+  } else {
+    link_ = std::get<std::unique_ptr<link::UdpLink>>(std::move(medium));
+  }
+}
 
 void Lane::add(std::unique_ptr<Endpoint> endpoint) {
   // So that the data path never allocates.
@@ -57,7 +62,7 @@ void Lane::attach(const GpuLane& gpu) {
   mover_ = gpu.mover;
 }
 
-void Lane::attach(Connection& connection, const KernelPort& port) {
+void Lane::attach(QueueEnd& connection, const KernelPort& port) {
   connection.attach(port);
   with_kernels_.push_back(&connection);
   connection.report();
@@ -142,7 +147,7 @@ bool Lane::take_slots(Time now) {
 void Lane::check_kernels(Time now) {
   if (now >= next_kernel_check_) {
     next_kernel_check_ = now + kKernelCheckPeriod;
-    for (Connection* connection : with_kernels_) {
+    for (QueueEnd* connection : with_kernels_) {
       if (connection->check_kernels()) activate(*connection);
     }
   }
@@ -161,13 +166,13 @@ bool Lane::poll(Time now, std::uint32_t looks) {
   check_kernels(now);
   bool worked = false;
   for (; looks != 0 && !worked; --looks) {
-    worked = receive(now);
+    worked = link_ ? receive(now) : feed_->poll(*this, now);
     worked |= jobs_.collect();
     worked |= answer_rings();
     worked |= take_slots(now);
   }
   for (Endpoint* endpoint : active_) worked |= endpoint->advance(now);
-  link_->flush();
+  if (link_) link_->flush();
   jobs_.recycle();
   std::erase_if(active_, [&worked](Endpoint* endpoint) {
     worked |= endpoint->report();
@@ -185,7 +190,7 @@ bool Lane::poll(Time now, std::uint32_t looks) {
 Time Lane::next_poll(Time now, Duration quiet) const {
   Time next = kNever;
   for (const Endpoint* endpoint : active_) next = std::min(next, endpoint->deadline());
-  if (!with_kernels_.empty() || !jobs_.idle()) {
+  if (!with_kernels_.empty() || !jobs_.idle() || (feed_ && feed_->needs_polling())) {
     next = std::min(next, now + std::min(std::max<Duration>(quiet / 8, 20us), settings_.idle_poll));
   }
   return next;
@@ -201,7 +206,7 @@ void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
 }
 
 NicCounters Lane::counters() const {
-  NicCounters counters = link_->counters();
+  NicCounters counters = link_ ? link_->counters() : NicCounters();
   counters.icrc_errors = counters_.icrc_errors;
   counters.unknown_queue_packets = counters_.unknown_queue_packets;
   counters.stranger_packets = counters_.stranger_packets;

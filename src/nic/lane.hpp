@@ -8,19 +8,19 @@
 #include <vector>
 
 #include "nic/connection.hpp"
+#include "nic/feed.hpp"
 #include "nic/path.hpp"
 #include "nic/slot_ring.hpp"
 
 namespace wv::nic {
 
-/// A socket, the rings to a GPU, and the endpoints that use them. It does its work in `poll`,
-/// on whichever thread holds its lock, and knows nothing of when threads sleep.
+/// A socket or a feed, the rings to a GPU, and the endpoints that use them. It does its work in
+/// `poll`, on whichever thread holds its lock, and knows nothing of when threads sleep.
 class Lane {
  public:
   static constexpr std::uint32_t kPollsToEmptyRing = 8;
 
-  Lane(const Settings& settings, const memory::RegionTable& regions,
-       std::unique_ptr<link::UdpLink> link);
+  Lane(const Settings& settings, const memory::RegionTable& regions, Medium medium);
 
   /// Asks for the endpoint to be looked at. The only call that needs no lock.
   void ring(Endpoint& endpoint);
@@ -34,15 +34,23 @@ class Lane {
   /// nothing has happened: what cannot wake a thread is looked at ever less often.
   Time next_poll(Time now, Duration quiet) const;
 
+  /// Readable when something has come. Call `arm`, then `poll`, before sleeping on it.
+  int descriptor() const { return link_ ? link_->descriptor() : feed_->descriptor(); }
+  void arm() {
+    if (feed_) feed_->arm();
+  }
+
+  /// This and `link` need a lane with a socket.
   LaneResources resources() { return {settings_, regions_, jobs_, *link_, counters_}; }
   Endpoint* find(std::uint32_t number);
   /// Its number must be free.
   void add(std::unique_ptr<Endpoint> endpoint);
   /// Null if the number is taken.
   Connection* add(const Identity& identity, const QueueOptions& options);
+  void activate(Endpoint& endpoint);
   void remove(Endpoint& endpoint);
   void attach(const GpuLane& gpu);
-  void attach(Connection& connection, const KernelPort& port);
+  void attach(QueueEnd& connection, const KernelPort& port);
 
   /// Takes answers to probes that came back through address translation.
   void receive_returned(const link::Route& route, Time now);
@@ -57,7 +65,6 @@ class Lane {
   NicCounters counters() const;
 
  private:
-  void activate(Endpoint& endpoint);
   bool receive(Time now);
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
   bool answer_rings();
@@ -68,6 +75,7 @@ class Lane {
   const Settings& settings_;
   const memory::RegionTable& regions_;
   std::unique_ptr<link::UdpLink> link_;
+  std::unique_ptr<Feed> feed_;
   memory::JobQueue jobs_;
   SlotRing slots_;
   Mover* mover_ = nullptr;
@@ -77,7 +85,7 @@ class Lane {
   std::unordered_map<std::uint32_t, std::unique_ptr<Endpoint>> endpoints_;
   Endpoint* last_found_ = nullptr;
   std::vector<Endpoint*> active_;
-  std::vector<Connection*> with_kernels_;
+  std::vector<QueueEnd*> with_kernels_;
   bool receiving_ = false;  ///< The last poll found packets.
 
   Time next_kernel_check_{};

@@ -38,13 +38,13 @@ Progress::Hold::~Hold() {
   if (progress_.rest_.load() == Rest::asleep) progress_.wake();
 }
 
-Progress::Progress(const Settings& settings, const memory::RegionTable& regions,
-                   std::unique_ptr<link::UdpLink> link, News& news, bool scarce)
+Progress::Progress(const Settings& settings, const memory::RegionTable& regions, Medium medium,
+                   News& news, bool scarce)
     : settings_(settings),
       news_(news),
       scarce_(scarce),
-      lane_(settings, regions, std::move(link)),
-      socket_(lane_.link().descriptor()),
+      lane_(settings, regions, std::move(medium)),
+      socket_(lane_.descriptor()),
       alarm_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!alarm_) base::fail("cannot make an eventfd: {}; raise `ulimit -n`", base::error_text());
   thread_ = base::start_thread("wv-lane", [this] { run(); });
@@ -117,6 +117,7 @@ void Progress::run() {
       // Whoever changes the lane after this store wakes the thread; earlier changes are seen here.
       std::unique_lock lock(mutex_);
       rest_.store(Rest::asleep);
+      lane_.arm();
       const bool worked = lane_.poll(time);
       const Time until = worked || lane_.rung() ? time : lane_.next_poll(time, time - last_work);
       lock.unlock();

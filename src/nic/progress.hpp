@@ -54,8 +54,8 @@ class Progress {
     Progress& progress_;
   };
 
-  Progress(const Settings& settings, const memory::RegionTable& regions,
-           std::unique_ptr<link::UdpLink> link, News& news, bool scarce);
+  Progress(const Settings& settings, const memory::RegionTable& regions, Medium medium, News& news,
+           bool scarce);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();

@@ -6,14 +6,11 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "base/system.hpp"
-#include "nic/roce_queue.hpp"
+#include "nic/connector.hpp"
+#include "nic/lane_queue.hpp"
 
 namespace wv::nic {
 namespace {
-
-/// Half the cores are left to the application.
-constexpr std::uint32_t kCoresPerLane = 2;
-constexpr std::uint32_t kMostAutomaticLanes = 8;
 
 std::uint32_t largest_mtu(const Settings& settings, const link::Interface& interface) {
   const bool ipv4 = interface.ip.is_v4();
@@ -41,6 +38,33 @@ Identity new_identity(std::uint32_t lane) {
   return identity;
 }
 
+class RoceQueue final : public LaneQueue {
+ public:
+  RoceQueue(RocePath& path, Progress& progress, Connection& connection)
+      : LaneQueue(path, progress, connection),
+        path_(path),
+        progress_(progress),
+        connection_(connection) {}
+
+  Address address() const override {
+    const NicInfo nic = path_.info();
+    const Identity& self = connection_.identity();
+    const auto buffer =
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(nic.receive_buffer, 1U << 30));
+    return {{nic.ip, self.number, self.first_psn, nic.mtu, transport::kMaxReads, nic.port},
+            {self.token, buffer}};
+  }
+
+ private:
+  void establish(const Address& peer) override {
+    nic::connect(progress_, connection_, path_.interface(), path_.info().mtu, peer);
+  }
+
+  RocePath& path_;
+  Progress& progress_;
+  Connection& connection_;
+};
+
 }  // namespace
 
 std::unique_ptr<Path> open_path(const Settings& settings) {
@@ -55,15 +79,10 @@ std::unique_ptr<Path> open_path(const Settings& settings) {
 }
 
 RocePath::RocePath(const Settings& settings, std::string reason)
-    : settings_(settings), interface_(link::find_interface(settings.address)) {
-  info_.mtu = largest_mtu(settings_, interface_);
-  const std::uint32_t cores = base::usable_cores();
-  const std::uint32_t share = cores / settings_.local_ranks;
-  const std::uint32_t lanes = settings_.lanes != 0
-                                  ? settings_.lanes
-                                  : std::clamp(share / kCoresPerLane, 1U, kMostAutomaticLanes);
+    : LanePath(settings), interface_(link::find_interface(settings.address)) {
+  info_.mtu = largest_mtu(settings, interface_);
   std::vector<std::unique_ptr<link::UdpLink>> links =
-      link::UdpLink::open(interface_, settings_, lanes);
+      link::UdpLink::open(interface_, settings, lanes_wanted());
   const link::UdpLink& first = *links.front();
   info_.path_reason = std::move(reason);
   info_.ip = first.local().ip.to_string();
@@ -73,96 +92,18 @@ RocePath::RocePath(const Settings& settings, std::string reason)
   info_.receive_buffer = first.receive_buffer();
   info_.batching = first.batching();
 
-  // Below four cores, even one peer on this host is too many for a thread each.
-  const bool scarce = cores < 2 * kCoresPerLane || share < kCoresPerLane;
-  for (std::unique_ptr<link::UdpLink>& link : links) {
-    lanes_.push_back(
-        std::make_unique<Progress>(settings_, regions_, std::move(link), news_, scarce));
-  }
-  base::log(settings_.log, LogLevel::info,
+  for (std::unique_ptr<link::UdpLink>& link : links) add_lane(std::move(link));
+  base::log(settings.log, LogLevel::info,
             fmt::format("software NIC at {} on {}: {} lane(s), MTU up to {}",
                         first.local().to_string(), info_.interface, info_.lanes, info_.mtu));
 }
 
-std::uint32_t RocePath::add_region(const memory::Registration& region) {
-  std::uint32_t key = 0;
-  change_regions([&](memory::RegionTable& regions) { key = regions.add(region); });
-  return key;
-}
-
-void RocePath::remove_region(std::uint32_t key, const memory::Registration& region) noexcept {
-  change_regions([&](memory::RegionTable& regions) { regions.remove(key); });
-  if (!region.on_gpu) return;
-  for (const std::unique_ptr<Progress>& progress : lanes_) drain_jobs(*progress, region);
-}
-
-/// No new job can name the region. Those that do are let finish, or cancelled if they take too
-/// long.
-void RocePath::drain_jobs(Progress& progress, const memory::Registration& region) const {
-  const memory::JobId last =
-      Progress::Hold(progress)->jobs().last_touching(region.address, region.size);
-  const Time start = now();
-  for (Time time = start;; time = now()) {
-    {
-      const Progress::Hold lane(progress);
-      if (lane->jobs().retired(last)) return;
-      if (time - start >= settings_.timeout || lane->gpu_is_broken()) {
-        return lane->abandon_jobs(region.address, region.size);
-      }
-    }
-    progress.stand_down();
-    std::this_thread::sleep_for(
-        std::min<Duration>((time - start) / 4, std::chrono::milliseconds(5)));
-  }
-}
-
-std::unique_ptr<PathQueue> RocePath::create_queue(const QueueOptions& options) {
-  const std::lock_guard lock(mutex_);
-  if (queues_.size() >= kMaxQueues) {
-    base::fail("a NIC holds at most {} queues; close some, or use another NIC", kMaxQueues);
-  }
-  const auto lane = static_cast<std::uint32_t>(next_lane_++ % lanes_.size());
-  Progress& progress = *lanes_[lane];
+std::unique_ptr<LaneQueue> RocePath::make_queue(std::uint32_t index, const QueueOptions& options) {
+  Progress& progress = lane(index);
   Connection* connection = nullptr;
   while (connection == nullptr)
-    connection = Progress::Hold(progress)->add(new_identity(lane), options);
-  auto queue = std::make_unique<RoceQueue>(*this, progress, *connection);
-  queues_.insert(queue.get());
-  return queue;
-}
-
-void RocePath::forget(const PathQueue& queue) {
-  const std::lock_guard lock(mutex_);
-  queues_.erase(&queue);
-}
-
-void RocePath::attach(std::span<const GpuLane> lanes) {
-  for (std::size_t i = 0; i < lanes_.size(); ++i) Progress::Hold(*lanes_[i])->attach(lanes[i]);
-}
-
-NicCounters RocePath::counters() const {
-  NicCounters total;
-  for (const std::unique_ptr<Progress>& progress : lanes_) {
-    const NicCounters lane = Progress::Hold(*progress)->counters();
-    for (const auto field :
-         {&NicCounters::packets_sent, &NicCounters::packets_received, &NicCounters::send_calls,
-          &NicCounters::receive_calls, &NicCounters::send_errors, &NicCounters::malformed_packets,
-          &NicCounters::icrc_errors, &NicCounters::unknown_queue_packets,
-          &NicCounters::stranger_packets, &NicCounters::gpu_jobs}) {
-      total.*field += lane.*field;
-    }
-  }
-  return total;
-}
-
-std::vector<WaitReport> RocePath::wait_reports() const {
-  std::vector<WaitReport> all;
-  const std::lock_guard lock(mutex_);
-  for (const PathQueue* queue : queues_) {
-    for (WaitReport& report : queue->wait_reports()) all.push_back(std::move(report));
-  }
-  std::ranges::sort(all, std::ranges::greater(), &WaitReport::waited);
-  return all;
+    connection = Progress::Hold(progress)->add(new_identity(index), options);
+  return std::make_unique<RoceQueue>(*this, progress, *connection);
 }
 
 }  // namespace wv::nic

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "nic/work_source.hpp"
 #include "transport/queue_pair.hpp"
@@ -17,14 +18,15 @@ constexpr std::uint64_t request_id(Origin origin, std::uint64_t completed) {
 constexpr Origin origin_of(std::uint64_t id) { return static_cast<Origin>(id & 3); }
 constexpr std::uint64_t completed_by(std::uint64_t id) { return id >> 2; }
 
-/// Turns posted operations into work requests.
+/// Turns posted operations into work requests, for anything that takes them as the transport does.
 ///
 /// On the wire `then_set` is an 8-byte write and `then_add` a fetch-add, so any RoCE peer can be
 /// signalled. A signal between two writes breaks their batch; so when short writes that signal the
 /// same word are ready together, they go first and one signal follows for all of them.
+template <class QueuePair>
 class Submitter {
  public:
-  explicit Submitter(transport::QueuePair& queue_pair) : queue_pair_(queue_pair) {}
+  explicit Submitter(QueuePair& queue_pair) : queue_pair_(queue_pair) {}
 
   /// Hands over as much as the queue pair takes. Returns whether there was anything.
   bool submit(WorkSource& source, Origin origin);
@@ -36,8 +38,137 @@ class Submitter {
   void post_signal(Posted& posted, std::uint64_t id);
   void post(const transport::SendRequest& request);
 
-  transport::QueuePair& queue_pair_;
+  QueuePair& queue_pair_;
   bool unfenced_read_ = false;  ///< A signal must not overtake a read before it.
 };
+
+/// These two bound how late a shared signal can be.
+inline constexpr std::uint32_t kMostSharers = 64;
+inline constexpr std::uint32_t kLongestSharer = 4096;
+
+inline bool can_share_signal(const detail::Descriptor& operation) {
+  return operation.kind == detail::DescriptorKind::operation &&
+         operation.operation == OperationKind::write && operation.size <= kLongestSharer &&
+         (operation.is_inline || operation.local_key != 0) &&  // A scatter list has many keys.
+         operation.bounds_known && !operation.has_immediate && !operation.fence &&
+         operation.signal_address - operation.remote_address >= operation.size;
+}
+
+/// With the same keys and known bounds, the second cannot fail where the first succeeds, and so
+/// take the first one's signal down with it.
+inline bool share_signal(const detail::Descriptor& first, const detail::Descriptor& second) {
+  return can_share_signal(first) && can_share_signal(second) &&
+         first.signal_action == second.signal_action &&
+         first.signal_address == second.signal_address && first.signal_key == second.signal_key &&
+         first.remote_key == second.remote_key && first.local_key == second.local_key;
+}
+
+inline transport::Verb verb_of(OperationKind kind) {
+  switch (kind) {
+    case OperationKind::read:
+      return transport::Verb::read;
+    case OperationKind::send:
+      return transport::Verb::send;
+    case OperationKind::fetch_add:
+      return transport::Verb::fetch_add;
+    case OperationKind::compare_swap:
+      return transport::Verb::compare_swap;
+    default:
+      return transport::Verb::write;
+  }
+}
+
+template <class QueuePair>
+bool Submitter<QueuePair>::submit(WorkSource& source, Origin origin) {
+  if (queue_pair_.state() == transport::State::error) return false;
+  const bool had_receives = submit_receives(source.receives, origin);
+  return submit_sends(source.sends, origin) || had_receives;
+}
+
+template <class QueuePair>
+bool Submitter<QueuePair>::submit_receives(WorkList& list, Origin origin) {
+  const std::uint64_t posted = list.posted.load(std::memory_order_acquire);
+  const std::uint64_t before = list.taken;
+  while (list.taken != posted) {
+    const Posted& receive = list.entries[list.taken++];
+    const auto refusal = static_cast<Status>(receive.descriptor.immediate);
+    if (refusal != Status::ok) queue_pair_.fail(refusal);
+    // The queue pair has room for the receives of both sources.
+    queue_pair_.post_receive({request_id(origin, list.taken), receive.buffers()});
+  }
+  return posted != before;
+}
+
+template <class QueuePair>
+bool Submitter<QueuePair>::submit_sends(WorkList& list, Origin origin) {
+  const std::uint64_t posted = list.posted.load(std::memory_order_acquire);
+  const std::uint64_t before = list.taken;
+  std::uint32_t sharers = 0;
+  // An operation and its signal take two places.
+  while (list.taken != posted && queue_pair_.send_room() >= 2) {
+    Posted& entry = list.entries[list.taken++];
+    const detail::Descriptor& operation = entry.descriptor;
+    const std::uint64_t id = request_id(origin, list.taken);
+    if (operation.operation != OperationKind::signal) post_operation(entry, id);
+    if (operation.signal_action == SignalAction::none) continue;
+
+    const bool has_next = list.taken != posted && queue_pair_.send_room() >= 2;
+    if (has_next && ++sharers < kMostSharers &&
+        share_signal(operation, list.entries[list.taken].descriptor)) {
+      if (operation.signal_action == SignalAction::add) {
+        list.entries[list.taken].descriptor.signal_value += operation.signal_value;
+      }
+    } else {
+      post_signal(entry, id);
+      sharers = 0;
+    }
+  }
+  return list.taken != before;
+}
+
+template <class QueuePair>
+void Submitter<QueuePair>::post_operation(const Posted& posted, std::uint64_t id) {
+  const detail::Descriptor& operation = posted.descriptor;
+  if (operation.fence) unfenced_read_ = false;
+  if (operation.operation == OperationKind::read) unfenced_read_ = true;
+  post({.id = id,
+        .verb = verb_of(operation.operation),
+        .signalled = operation.signal_action == SignalAction::none,
+        .fence = operation.fence,
+        .has_immediate = operation.has_immediate,
+        .split = operation.bounds_known,
+        .refusal = detail::refusal_in(operation),
+        .immediate = operation.immediate,
+        .local = posted.buffers(),
+        .remote_address = operation.remote_address,
+        .remote_key = operation.remote_key,
+        .operand = operation.operand,
+        .compare = operation.compare});
+}
+
+template <class QueuePair>
+void Submitter<QueuePair>::post_signal(Posted& posted, std::uint64_t id) {
+  const detail::Descriptor& operation = posted.descriptor;
+  const bool stands_alone = operation.operation == OperationKind::signal;
+  transport::SendRequest request{
+      .id = id,
+      .verb = transport::Verb::fetch_add,
+      .fence = std::exchange(unfenced_read_, false) || (stands_alone && operation.fence),
+      .remote_address = operation.signal_address,
+      .remote_key = operation.signal_key,
+      .operand = operation.signal_value};
+  if (operation.signal_action == SignalAction::set) {
+    posted.signal_segment = {reinterpret_cast<std::uint64_t>(&operation.signal_value), 8, 0};
+    request.verb = transport::Verb::write;
+    request.local = {{&posted.signal_segment, 1}, true};
+  }
+  post(request);
+}
+
+template <class QueuePair>
+void Submitter<QueuePair>::post(const transport::SendRequest& request) {
+  const Status status = queue_pair_.post_send(request);
+  if (status != Status::ok) queue_pair_.fail(status);
+}
 
 }  // namespace wv::nic

@@ -9,18 +9,17 @@
 
 namespace wv::nic {
 
-class RocePath;
+class LanePath;
 
-/// A queue of the software NIC as the application's threads see it.
-class RoceQueue final : public PathQueue {
+/// A queue on a lane, as the application's threads see it.
+class LaneQueue : public PathQueue {
  public:
   /// Takes over a connection of that lane, and removes it when destroyed.
-  RoceQueue(RocePath& path, Progress& progress, Connection& connection);
-  RoceQueue(const RoceQueue&) = delete;
-  RoceQueue& operator=(const RoceQueue&) = delete;
-  ~RoceQueue() override;
+  LaneQueue(LanePath& path, Progress& progress, QueueEnd& connection);
+  LaneQueue(const LaneQueue&) = delete;
+  LaneQueue& operator=(const LaneQueue&) = delete;
+  ~LaneQueue() override;
 
-  Address address() const override;
   void connect(const Address& peer) override;
   void attach(const KernelPort& port) override;
 
@@ -36,7 +35,7 @@ class RoceQueue final : public PathQueue {
   Status status() const noexcept override;
   QueueInfo info() const override;
   QueueCounters counters() const override;
-  std::vector<WaitReport> wait_reports() const override;
+  std::vector<WaitReport> wait_reports() const final;
 
  private:
   /// One kind of work, as its posters share it.
@@ -45,15 +44,18 @@ class RoceQueue final : public PathQueue {
     std::uint64_t room_until = 0;  ///< Tickets below this are known to fit.
   };
 
+  /// Connects it, or throws `Error`.
+  virtual void establish(const Address& peer) = 0;
+
   Ticket enqueue(detail::Descriptor descriptor, std::span<const Span> local) noexcept;
   Status wait_for_room(bool receive, std::uint64_t ticket) noexcept;
   std::uint64_t completed(bool receive) const noexcept;
-  std::uint32_t issuer() const { return detail::issuer_of(connection_.identity().number, false); }
+  std::uint32_t issuer() const { return detail::issuer_of(connection_.number(), false); }
   void linger() noexcept;
 
-  RocePath& path_;
+  LanePath& path_;
   Progress& progress_;
-  Connection& connection_;
+  QueueEnd& connection_;
   HostWaiter waiter_;
   Door sends_;
   Door receives_;

@@ -1,11 +1,10 @@
-#include "nic/roce_queue.hpp"
+#include "nic/lane_queue.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/log.hpp"
-#include "nic/connector.hpp"
-#include "nic/roce_path.hpp"
+#include "nic/lane_path.hpp"
 
 namespace wv::nic {
 namespace {
@@ -36,10 +35,10 @@ void assign_segments(Posted& entry, std::span<const Span> list) {
 
 }  // namespace
 
-RoceQueue::RoceQueue(RocePath& path, Progress& progress, Connection& connection)
+LaneQueue::LaneQueue(LanePath& path, Progress& progress, QueueEnd& connection)
     : path_(path), progress_(progress), connection_(connection), waiter_(progress, connection) {}
 
-RoceQueue::~RoceQueue() {
+LaneQueue::~LaneQueue() {
   path_.forget(*this);
   linger();
   Progress::Hold(progress_)->remove(connection_);
@@ -47,7 +46,7 @@ RoceQueue::~RoceQueue() {
 
 /// A program may post and return, or see its signal and return before the acknowledgement has
 /// left. Neither should cost the peer its data or its completion.
-void RoceQueue::linger() noexcept {
+void LaneQueue::linger() noexcept {
   const Duration patience = connection_.timeout();
   const Time start = now();
   Time last_moved = start;
@@ -62,8 +61,8 @@ void RoceQueue::linger() noexcept {
       }
       finished = !connection_.has_unfinished_work();
       if (finished || lane->gpu_is_broken()) break;
-      if (connection_.queue_pair().progress() != progress) last_moved = time;
-      progress = connection_.queue_pair().progress();
+      if (connection_.progress() != progress) last_moved = time;
+      progress = connection_.progress();
     }
     progress_.stand_down();
     std::this_thread::sleep_for(
@@ -77,31 +76,22 @@ void RoceQueue::linger() noexcept {
   }
 }
 
-Address RoceQueue::address() const {
-  const NicInfo nic = path_.info();
-  const Identity& self = connection_.identity();
-  const auto buffer =
-      static_cast<std::uint32_t>(std::min<std::uint64_t>(nic.receive_buffer, 1U << 30));
-  return {{nic.ip, self.number, self.first_psn, nic.mtu, transport::kMaxReads, nic.port},
-          {self.token, buffer}};
-}
-
-void RoceQueue::connect(const Address& peer) {
+void LaneQueue::connect(const Address& peer) {
   const std::lock_guard lock(connecting_);
-  nic::connect(progress_, connection_, path_.interface(), path_.info().mtu, peer);
+  establish(peer);
   connected_.store(true);
 }
 
-void RoceQueue::attach(const KernelPort& port) {
+void LaneQueue::attach(const KernelPort& port) {
   Progress::Hold(progress_)->attach(connection_, port);
   kernels_.store(port.host);
 }
 
-Ticket RoceQueue::post(const Operation& operation) noexcept {
+Ticket LaneQueue::post(const Operation& operation) noexcept {
   return enqueue(detail::describe_operation(operation, kMaxInlineSize), {});
 }
 
-Ticket RoceQueue::post(const Operation& operation, std::span<const Span> local) noexcept {
+Ticket LaneQueue::post(const Operation& operation, std::span<const Span> local) noexcept {
   if (local.size() > kMaxSegments) return enqueue(detail::refusal(Status::too_large), {});
   if (operation.is_inline) return enqueue(detail::refusal(Status::invalid_argument), {});
   Operation whole = operation;
@@ -109,7 +99,7 @@ Ticket RoceQueue::post(const Operation& operation, std::span<const Span> local) 
   return enqueue(detail::describe_operation(whole, 0), local);
 }
 
-ReceiveTicket RoceQueue::receive(std::span<const Span> to) noexcept {
+ReceiveTicket LaneQueue::receive(std::span<const Span> to) noexcept {
   Descriptor descriptor = detail::describe_receive(total_of(to));
   if (to.size() > kMaxSegments)
     descriptor.immediate = static_cast<std::uint32_t>(Status::too_large);
@@ -118,7 +108,7 @@ ReceiveTicket RoceQueue::receive(std::span<const Span> to) noexcept {
   return {ticket.number, ticket.status == Status::ok ? refusal : ticket.status, ticket.issuer};
 }
 
-Ticket RoceQueue::enqueue(Descriptor descriptor, std::span<const Span> local) noexcept {
+Ticket LaneQueue::enqueue(Descriptor descriptor, std::span<const Span> local) noexcept {
   const bool receive = descriptor.kind == DescriptorKind::receive;
   if (!receive && !connected_.load()) descriptor = detail::refusal(Status::not_connected);
   WorkList& list = receive ? connection_.host_work().receives : connection_.host_work().sends;
@@ -145,13 +135,13 @@ Ticket RoceQueue::enqueue(Descriptor descriptor, std::span<const Span> local) no
   return {ticket + 1, detail::refusal_in(descriptor), issuer()};
 }
 
-std::uint64_t RoceQueue::completed(bool receive) const noexcept {
+std::uint64_t LaneQueue::completed(bool receive) const noexcept {
   const detail::QueueHost& status = connection_.host_status();
   return receive ? detail::acquire(&status.receives_completed)
                  : detail::acquire(&status.completed) >> 8;
 }
 
-Status RoceQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
+Status LaneQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
   const QueueOptions& options = connection_.options();
   const std::uint32_t depth = receive ? options.receive_depth : options.depth;
   if (ticket < depth) return Status::ok;
@@ -168,14 +158,14 @@ Status RoceQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
   return waiter_.failure();
 }
 
-Status RoceQueue::wait(Ticket ticket, Timeout timeout) noexcept {
+Status LaneQueue::wait(Ticket ticket, Timeout timeout) noexcept {
   const Status status = detail::check_ticket(ticket, issuer());
   if (status != Status::ok) return status;
   return waiter_.wait({WaitKind::completion, ticket.number}, timeout,
                       [this] { return completed(false); });
 }
 
-Received RoceQueue::wait(ReceiveTicket ticket, Timeout timeout) noexcept {
+Received LaneQueue::wait(ReceiveTicket ticket, Timeout timeout) noexcept {
   Status status = detail::check_ticket(ticket, issuer());
   if (status != Status::ok || ticket.number == 0) return {.status = status};
   status =
@@ -188,36 +178,35 @@ Received RoceQueue::wait(ReceiveTicket ticket, Timeout timeout) noexcept {
                         connection_.options().receive_depth);
 }
 
-Status RoceQueue::wait(Signal signal, std::uint64_t value, Timeout timeout) noexcept {
+Status LaneQueue::wait(Signal signal, std::uint64_t value, Timeout timeout) noexcept {
   return waiter_.wait(signal, value, timeout);
 }
 
-Status RoceQueue::wait_all(Timeout timeout) noexcept {
+Status LaneQueue::wait_all(Timeout timeout) noexcept {
   const Status status = wait(Ticket{connection_.host_work().sends.posted.load()}, timeout);
   // A post that found the queue failed left no ticket behind.
   return status == Status::ok && turned_away_.load() ? waiter_.failure() : status;
 }
 
-Status RoceQueue::status() const noexcept {
+Status LaneQueue::status() const noexcept {
   const Status failure = waiter_.failure();
   return failure == Status::ok && !connected_.load() ? Status::not_connected : failure;
 }
 
-QueueInfo RoceQueue::info() const {
+QueueInfo LaneQueue::info() const {
   const Progress::Hold lane(progress_);
   QueueInfo info = connection_.info();
   info.path_reason = path_.info().path_reason;
   return info;
 }
 
-QueueCounters RoceQueue::counters() const {
+QueueCounters LaneQueue::counters() const {
   const Progress::Hold lane(progress_);
-  return connection_.queue_pair().counters();
+  return connection_.counters();
 }
 
-std::vector<WaitReport> RoceQueue::wait_reports() const {
-  return waiter_.log().reports(connection_.options().name, connection_.identity().number,
-                               kernels_.load());
+std::vector<WaitReport> LaneQueue::wait_reports() const {
+  return waiter_.log().reports(connection_.options().name, connection_.number(), kernels_.load());
 }
 
 }  // namespace wv::nic

@@ -1,0 +1,110 @@
+#include "nic/lane_path.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/system.hpp"
+#include "nic/lane_queue.hpp"
+
+namespace wv::nic {
+namespace {
+
+/// Half the cores are left to the application.
+constexpr std::uint32_t kCoresPerLane = 2;
+constexpr std::uint32_t kMostAutomaticLanes = 8;
+
+}  // namespace
+
+LanePath::LanePath(const Settings& settings) : settings_(settings), cores_(base::usable_cores()) {}
+
+std::uint32_t LanePath::lanes_wanted() const {
+  if (settings_.lanes != 0) return settings_.lanes;
+  return std::clamp(cores_ / settings_.local_ranks / kCoresPerLane, 1U, kMostAutomaticLanes);
+}
+
+void LanePath::add_lane(Medium medium) {
+  // Below four cores, even one peer on this host is too many for a thread each.
+  const bool scarce = cores_ < 2 * kCoresPerLane || cores_ / settings_.local_ranks < kCoresPerLane;
+  lanes_.push_back(
+      std::make_unique<Progress>(settings_, regions_, std::move(medium), news_, scarce));
+}
+
+std::unique_ptr<PathQueue> LanePath::create_queue(const QueueOptions& options) {
+  const std::lock_guard lock(mutex_);
+  if (queues_.size() >= kMaxQueues) {
+    base::fail("a NIC holds at most {} queues; close some, or use another NIC", kMaxQueues);
+  }
+  std::unique_ptr<LaneQueue> queue =
+      make_queue(static_cast<std::uint32_t>(next_lane_++ % lanes_.size()), options);
+  queues_.insert(queue.get());
+  return queue;
+}
+
+std::uint32_t LanePath::add_region(const memory::Registration& region) {
+  std::uint32_t key = 0;
+  change_regions([&](memory::RegionTable& regions) { key = regions.add(region); });
+  return key;
+}
+
+void LanePath::remove_region(std::uint32_t key, const memory::Registration& region) noexcept {
+  change_regions([&](memory::RegionTable& regions) { regions.remove(key); });
+  if (!region.on_gpu) return;
+  for (const std::unique_ptr<Progress>& progress : lanes_) drain_jobs(*progress, region);
+}
+
+/// No new job can name the region. Those that do are let finish, or cancelled if they take too
+/// long.
+void LanePath::drain_jobs(Progress& progress, const memory::Registration& region) const {
+  const memory::JobId last =
+      Progress::Hold(progress)->jobs().last_touching(region.address, region.size);
+  const Time start = now();
+  for (Time time = start;; time = now()) {
+    {
+      const Progress::Hold lane(progress);
+      if (lane->jobs().retired(last)) return;
+      if (time - start >= settings_.timeout || lane->gpu_is_broken()) {
+        return lane->abandon_jobs(region.address, region.size);
+      }
+    }
+    progress.stand_down();
+    std::this_thread::sleep_for(
+        std::min<Duration>((time - start) / 4, std::chrono::milliseconds(5)));
+  }
+}
+
+void LanePath::forget(const LaneQueue& queue) {
+  const std::lock_guard lock(mutex_);
+  queues_.erase(&queue);
+}
+
+void LanePath::attach(std::span<const GpuLane> lanes) {
+  for (std::size_t i = 0; i < lanes_.size(); ++i) Progress::Hold(*lanes_[i])->attach(lanes[i]);
+}
+
+NicCounters LanePath::counters() const {
+  NicCounters total;
+  for (const std::unique_ptr<Progress>& progress : lanes_) {
+    const NicCounters lane = Progress::Hold(*progress)->counters();
+    for (const auto field :
+         {&NicCounters::packets_sent, &NicCounters::packets_received, &NicCounters::send_calls,
+          &NicCounters::receive_calls, &NicCounters::send_errors, &NicCounters::malformed_packets,
+          &NicCounters::icrc_errors, &NicCounters::unknown_queue_packets,
+          &NicCounters::stranger_packets, &NicCounters::gpu_jobs}) {
+      total.*field += lane.*field;
+    }
+  }
+  return total;
+}
+
+std::vector<WaitReport> LanePath::wait_reports() const {
+  std::vector<WaitReport> all;
+  const std::lock_guard lock(mutex_);
+  for (const LaneQueue* queue : queues_) {
+    for (WaitReport& report : queue->wait_reports()) all.push_back(std::move(report));
+  }
+  std::ranges::sort(all, std::ranges::greater(), &WaitReport::waited);
+  return all;
+}
+
+}  // namespace wv::nic

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_set>
+#include <vector>
+
+#include "nic/path.hpp"
+#include "nic/progress.hpp"
+
+namespace wv::nic {
+
+class LaneQueue;
+
+/// What paths that work through lanes have in common: the threads, the keys and the list of queues.
+class LanePath : public Path {
+ public:
+  std::uint32_t add_region(const memory::Registration& region) override;
+  void remove_region(std::uint32_t key, const memory::Registration& region) noexcept override;
+  std::unique_ptr<PathQueue> create_queue(const QueueOptions& options) override;
+  void attach(std::span<const GpuLane> lanes) override;
+
+  NicCounters counters() const override;
+  std::vector<WaitReport> wait_reports() const override;
+
+  /// For a queue that is being destroyed.
+  void forget(const LaneQueue& queue);
+
+  // For those who bring endpoints of their own.
+  Progress& lane(std::uint32_t index) { return *lanes_[index]; }
+  /// Calls `change` with the table of keys, while no lane runs.
+  template <class Change>
+  void change_regions(Change change) {
+    std::array<std::optional<Progress::Hold>, kMaxLanes> holds;
+    for (std::size_t i = 0; i < lanes_.size(); ++i) holds.at(i).emplace(*lanes_[i]);
+    change(regions_);
+  }
+
+ protected:
+  explicit LanePath(const Settings& settings);
+
+  const Settings& settings() const { return settings_; }
+  std::uint32_t lanes_wanted() const;
+  void add_lane(Medium medium);
+  /// For a path whose lanes use its own members, which are destroyed first.
+  void stop_lanes() { lanes_.clear(); }
+
+ private:
+  virtual std::unique_ptr<LaneQueue> make_queue(std::uint32_t index,
+                                                const QueueOptions& options) = 0;
+  void drain_jobs(Progress& progress, const memory::Registration& region) const;
+
+  const Settings settings_;
+  const std::uint32_t cores_;
+  memory::RegionTable regions_;  ///< Changed only with every lane held.
+  News news_;
+  std::vector<std::unique_ptr<Progress>> lanes_;
+
+  mutable std::mutex mutex_;
+  std::unordered_set<const LaneQueue*> queues_;
+  std::size_t next_lane_ = 0;
+};
+
+}  // namespace wv::nic
