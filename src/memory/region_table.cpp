@@ -19,18 +19,30 @@ std::uint32_t RegionTable::add(const Registration& region) {
     }
   }
   for (;;) {
-    const std::uint32_t key = base::unpredictable_u32();
+    const std::uint32_t key = base::unpredictable_u32() & ~kWindowKeyBit;
     if (key == 0 || slot_of(key).key != 0) continue;
-    slot_of(key) = {key, region};
+    put(key, region);
     ++count_;
     return key;
   }
 }
 
 void RegionTable::remove(std::uint32_t key) {
-  if (key == 0 || slot_of(key).key != key) return;
+  if (find(key) == nullptr) return;
   slot_of(key) = {};
   --count_;
+}
+
+std::uint32_t RegionTable::replace(std::uint32_t key, const Registration& region) {
+  const Registration* old = find(key);
+  if (old == nullptr) base::fail("no region has the key {:#x}", key);
+  if (old->on_gpu == region.on_gpu) {
+    put(key, region);
+    return key;
+  }
+  const std::uint32_t new_key = add(region);
+  remove(key);
+  return new_key;
 }
 
 }  // namespace wv::memory

@@ -66,8 +66,8 @@ void Connection::receive(const link::Arrival& arrival, Time now) {
   // Believing only the identifications that our own peers use leaves 26 check bits, not 16.
   if (!arrival.intact || (peer_is_warpverbs_ && arrival.ip_id >= link::kMaxBatchPackets)) {
     ++lane_.counters.icrc_errors;
-  } else if (mtu_ == 0 || family == wire::Family::datagram ||
-             family == wire::Family::other_service) {
+  } else if (mtu_ == 0 ||
+             wire::service_of(arrival.packet.headers.opcode) != wire::Service::reliable) {
     ++lane_.counters.unknown_queue_packets;
   } else if (arrival.source.ip != route_.peer().ip) {
     ++lane_.counters.stranger_packets;

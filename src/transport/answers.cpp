@@ -19,15 +19,16 @@ Answers::Index Answers::add(const wire::Headers& request, std::uint32_t message_
     settle(answers_[oldest()]);
     restart_prefetch();
   }
-  const bool is_read = request.opcode == wire::Opcode::read_request;
-  const std::uint32_t size = is_read ? request.length : 0;
+  const bool reads = request.opcode == wire::Opcode::read_request;
+  const std::uint32_t size = reads ? request.length : 0;
   const memory::Reach reach =
-      context_.check_remote(request.key, request.address, size, Access::none);
+      context_.locate_remote(request.key, request.address, size, Access::none).reach;
   answers_[end_] = {.whole = {request.psn, request.address, size, context_.packets_for(size)},
                     .part = {},
                     .key = request.key,
                     .message_number = message_number,
-                    .is_read = is_read,
+                    .right = reads ? Access::remote_read : Access::none,
+                    .is_read = is_answered_as_read(request.opcode),
                     .on_gpu = reach == memory::Reach::gpu};
   return end_++;
 }
@@ -61,11 +62,11 @@ void Answers::repeat(const wire::Headers& request) {
     const std::int32_t skipped = request.psn - answer.whole.psn;
     if (skipped < 0) continue;
     if (static_cast<std::uint32_t>(skipped) >= answer.whole.packets) return;
-    if (answer.is_read != (request.opcode == wire::Opcode::read_request)) return;
+    if (answer.is_read != is_answered_as_read(request.opcode)) return;
     // What is still to be sent needs no repeating, and keeps what has been fetched for it.
     if (answer.due && request.psn - (answer.part.psn + answer.sent) >= 0) return;
     Part part = answer.whole;
-    if (answer.is_read) {
+    if (request.opcode == wire::Opcode::read_request) {
       const std::uint64_t offset = std::uint64_t{context_.mtu()} * static_cast<unsigned>(skipped);
       if (request.key != answer.key || request.address != part.address + offset ||
           request.length > part.size - offset) {
@@ -83,10 +84,10 @@ bool Answers::resolve(const Answer& answer, std::uint32_t packet, Pieces& pieces
   const std::uint64_t offset = std::uint64_t{packet} * context_.mtu();
   const auto size = static_cast<std::uint32_t>(
       std::min<std::uint64_t>(context_.mtu(), answer.part.size - offset));
-  const std::uint64_t address = answer.part.address + offset;
-  const memory::Reach reach = context_.check_remote(answer.key, address, size, Access::remote_read);
-  pieces.add(address, size, reach);
-  return reach != memory::Reach::denied && (answer.on_gpu || !pieces.on_gpu());
+  const memory::Location at =
+      context_.locate_remote(answer.key, answer.part.address + offset, size, answer.right);
+  pieces.add(at, size);
+  return at.reach != memory::Reach::denied && (answer.on_gpu || !pieces.on_gpu());
 }
 
 void Answers::restart_prefetch() {

@@ -9,6 +9,11 @@
 
 namespace wv::transport {
 
+/// An atomic write, once its word is stored, is answered as a read of no bytes.
+constexpr bool is_answered_as_read(wire::Opcode opcode) {
+  return opcode == wire::Opcode::read_request || opcode == wire::Opcode::atomic_write;
+}
+
 /// The latest reads and atomics of the peer: it sends their responses in order, and keeps what it
 /// needs to send them again.
 class Answers {
@@ -34,6 +39,8 @@ class Answers {
 
   /// The sequence number of the next response that is due.
   std::optional<wire::Psn> waiting() const;
+  /// Whether a request has yet to be answered for the first time.
+  bool has_unanswered() const { return end_ != 0 && !answers_[end_ - 1].answered; }
   bool is_fetching() const { return !prefetch_.empty(); }
   bool has_reads_due() const { return reads_due_ != 0; }
 
@@ -54,6 +61,7 @@ class Answers {
     std::uint32_t key = 0;
     std::uint32_t message_number = 0;
     std::uint64_t old_value = 0;
+    Access right = Access::none;
     bool is_read = false;
     bool on_gpu = false;
     bool due = false;

@@ -75,7 +75,8 @@ void Completer::on_data(const wire::Packet& packet, Position position, Time now)
   const bool is_read = wire::traits(packet.headers.opcode).family == Family::read_response;
   const std::uint64_t offset = (position - work.first) * context_.mtu();
   const std::uint64_t size = std::min<std::uint64_t>(context_.mtu(), work.size - offset);
-  if (!work.awaits_data() || is_read != (work.request.verb == Verb::read) ||
+  const Verb verb = work.request.verb;
+  if (!work.awaits_data() || is_read != (verb == Verb::read || verb == Verb::atomic_write) ||
       (is_read && packet.payload.size() != size)) {
     return give_up(Status::bad_response);
   }
@@ -198,6 +199,8 @@ Status Completer::run(Turn& turn, Time now) {
   if (const Status status = complete(now); status != Status::ok) return status;
   if (paused_) return Status::ok;
   requester_.transmit(turn, acknowledged(), window_.size());
+  // Rule: an unreliable request is done once it is sent.
+  if (!context_.reliable()) acknowledge_before(requester_.next(), now);
   if (deadline_ == kNever && requester_.next() != acknowledged() && context_.send.timeout != 0) {
     deadline_ = now + timeout();
   }
@@ -215,8 +218,7 @@ Status Completer::complete(Time now) {
   }
   const bool placing = !context_.jobs.retired(queue_[queue_.head()].job);
   // A failure is held back while jobs may still write the request's buffer.
-  if (const Status error = queue_[queue_.head()].error; error != Status::ok && !placing)
-    return error;
+  if (queue_[queue_.head()].error != Status::ok && !placing) return on_stop(now);
   const bool waits_for_gpu = placing || waits_to_fetch();
   if (!waits_for_gpu || gpu_wait_ < progress_ || gpu_wait_ == kNever) {
     gpu_wait_ = waits_for_gpu ? now : kNever;
@@ -226,11 +228,38 @@ Status Completer::complete(Time now) {
   return stalled ? Status::gpu_stalled : Status::ok;
 }
 
+/// The oldest request has failed, or is one that sends nothing. Carries out a run of those.
+Status Completer::on_stop(Time now) {
+  while (!queue_.drained()) {
+    Work& work = queue_[queue_.head()];
+    if (work.error != Status::pending) return work.error;
+    const SendRequest& request = work.request;
+    if ((request.verb == Verb::bind && !context_.bind(*request.binding)) ||
+        (request.verb == Verb::invalidate && !context_.invalidate(request.immediate))) {
+      return work.error = Status::invalid_argument;
+    }
+    work.error = Status::ok;
+    ++acknowledged_.index;
+    requester_.seek(acknowledged_);
+    // Its completion says that nothing more lands through the old key.
+    work.job = context_.jobs.last_posted();
+    if (!context_.jobs.retired(work.job)) break;
+    finish_head(Status::ok);
+    progress_ = queue_.empty() ? kNever : now;
+  }
+  return Status::ok;
+}
+
 void Completer::finish_head(Status status) {
   const Work& work = queue_[queue_.head()];
   // Rule: a failed request completes even when it is unsignalled.
   if (work.request.signalled || status != Status::ok) {
-    completions_.push({.id = work.request.id, .status = status, .size = work.size});
+    const Verb verb = work.request.verb;
+    completions_.push({.id = work.request.id,
+                       .status = status,
+                       .has_immediate = work.request.has_immediate,
+                       .verb = verb,
+                       .size = verb == Verb::atomic_write ? 8 : work.size});
   }
   queue_.pop();
 }
@@ -239,6 +268,12 @@ void Completer::flush(Status status) {
   for (; !queue_.empty(); status = Status::flushed) finish_head(status);
   deadline_ = kNever;
   requester_.seek({queue_.tail(), requester_.sent()});
+}
+
+void Completer::restart() {
+  acknowledged_ = {queue_.tail(), requester_.sent()};
+  queue_.restart_at(requester_.sent());
+  progress_ = gpu_wait_ = kNever;
 }
 
 }  // namespace wv::transport

@@ -28,6 +28,9 @@ class Completer {
   /// Completes everything with an error: the first with `status`, the rest as flushed.
   void flush(Status status);
 
+  /// After `flush`, lets new requests follow the last packet that was sent.
+  void restart();
+
   Time deadline() const { return deadline_; }
   /// Whether nothing is in flight because the next payload has not come from the GPU.
   bool waits_to_fetch() const {
@@ -48,6 +51,7 @@ class Completer {
   bool spend_retry();
   Duration timeout() const;
   Status complete(Time now);
+  Status on_stop(Time now);
   void finish_head(Status status);
 
   Context& context_;

@@ -7,8 +7,8 @@ namespace wv::transport {
 
 using detail::at_address;
 
-bool Pieces::resolve_list(const Context& context, const Buffers& buffers, std::uint64_t offset,
-                          std::uint64_t size, Access wanted) {
+bool Pieces::resolve_list(Claim claim, const Buffers& buffers, std::uint64_t offset,
+                          std::uint64_t size) {
   for (const Segment& segment : buffers.segments) {
     if (size == 0) break;
     if (offset >= segment.size) {
@@ -16,7 +16,7 @@ bool Pieces::resolve_list(const Context& context, const Buffers& buffers, std::u
       continue;
     }
     const auto length = static_cast<std::uint32_t>(std::min(size, segment.size - offset));
-    if (!add_part(context, buffers, segment, offset, length, wanted)) return false;
+    if (!add_part(claim, buffers, segment, offset, length)) return false;
     offset = 0;
     size -= length;
   }

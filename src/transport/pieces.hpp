@@ -24,18 +24,19 @@ class Pieces {
   /// Finds `size` bytes from `offset` in `buffers`. False if a key, right or range is wrong.
   bool resolve(const Context& context, const Buffers& buffers, std::uint64_t offset,
                std::uint64_t size, Access wanted) {
-    if (buffers.segments.empty() || offset + size > buffers.segments.front().size) {
-      return resolve_list(context, buffers, offset, size, wanted);
-    }
-    return size == 0 || add_part(context, buffers, buffers.segments.front(), offset,
-                                 static_cast<std::uint32_t>(size), wanted);
+    return resolve_as({context.regions, context.protection.domain, wanted}, buffers, offset, size);
+  }
+  bool resolve_receive(const Context& context, const Buffers& buffers, std::uint64_t offset,
+                       std::uint64_t size) {
+    return resolve_as({context.regions, context.receive_domain, Access::local_write}, buffers,
+                      offset, size);
   }
 
   /// Adds a range that has been checked.
-  void add(std::uint64_t address, std::uint32_t size, memory::Reach reach) {
+  void add(memory::Location at, std::uint32_t size) {
     if (size == 0) return;
-    pieces_[count_++] = {address, size, reach == memory::Reach::gpu};
-    if (reach == memory::Reach::gpu) ++gpu_pieces_;
+    pieces_[count_++] = {at.address, size, at.reach == memory::Reach::gpu};
+    if (at.reach == memory::Reach::gpu) ++gpu_pieces_;
   }
 
   bool on_gpu() const { return gpu_pieces_ != 0; }
@@ -58,17 +59,28 @@ class Pieces {
     std::uint32_t size;
     bool on_gpu;
   };
-  bool resolve_list(const Context& context, const Buffers& buffers, std::uint64_t offset,
-                    std::uint64_t size, Access wanted);
-  bool add_part(const Context& context, const Buffers& buffers, const Segment& segment,
-                std::uint64_t offset, std::uint32_t size, Access wanted) {
+  struct Claim {
+    const memory::RegionTable& regions;
+    ProtectionDomain domain;
+    Access wanted;
+  };
+  bool resolve_as(Claim claim, const Buffers& buffers, std::uint64_t offset, std::uint64_t size) {
+    if (buffers.segments.empty() || offset + size > buffers.segments.front().size) {
+      return resolve_list(claim, buffers, offset, size);
+    }
+    return size == 0 || add_part(claim, buffers, buffers.segments.front(), offset,
+                                 static_cast<std::uint32_t>(size));
+  }
+  bool resolve_list(Claim claim, const Buffers& buffers, std::uint64_t offset, std::uint64_t size);
+  bool add_part(Claim claim, const Buffers& buffers, const Segment& segment, std::uint64_t offset,
+                std::uint32_t size) {
     const std::uint64_t address = segment.address + offset;
-    const memory::Reach reach =
+    const memory::Location at =
         buffers.is_inline
-            ? memory::Reach::host
-            : context.regions.check(segment.key, context.protection.domain, address, size, wanted);
-    add(address, size, reach);
-    return reach != memory::Reach::denied;
+            ? memory::Location{memory::Reach::host, address}
+            : claim.regions.locate(segment.key, claim.domain, address, size, claim.wanted);
+    add(at, size);
+    return at.reach != memory::Reach::denied;
   }
   std::span<const Piece> pieces() const { return {pieces_.data(), count_}; }
 

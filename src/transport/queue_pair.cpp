@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/fail.hpp"
+#include "memory/window_table.hpp"
 #include "transport/ack_delay.hpp"
 #include "transport/completer.hpp"
 #include "transport/requester.hpp"
@@ -19,12 +21,32 @@ void require_at_most(const char* name, std::uint32_t value, std::uint32_t most) 
   if (value > most) base::fail("{} is {}, but can be at most {}", name, value, most);
 }
 
+void validate(const ReceiveAttributes& attributes) {
+  if (!std::has_single_bit(attributes.mtu) || attributes.mtu < wire::kMinMtu ||
+      attributes.mtu > wire::kMaxMtu) {
+    base::fail("the MTU is {}; use 256, 512, 1024, 2048 or 4096", attributes.mtu);
+  }
+  require_at_most("the peer's queue number", attributes.peer_queue, wire::Psn::kMask);
+  require_at_most("max_reads", attributes.max_reads, kMaxReads);
+  require_at_most("rnr_timer", std::max(attributes.rnr_timer, attributes.longest_rnr_timer), 31);
+}
+
+void validate(const SendAttributes& attributes) {
+  require_at_most("timeout", attributes.timeout, 31);
+  require_at_most("retry_count", attributes.retry_count, 7);
+  require_at_most("rnr_retry", attributes.rnr_retry, 7);
+  require_at_most("max_reads", attributes.max_reads, kMaxReads);
+  require_at_most("the window", attributes.window, kMaxWindow);
+  if (attributes.window == 0) base::fail("the window must be at least one packet");
+}
+
 }  // namespace
 
 struct QueuePair::Roles {
   explicit Roles(QueuePair& owner)
       : sends(owner.capacity_.sends),
-        receives(owner.capacity_.receives, owner.receive_completions_),
+        receives(owner.capacity_.receives, owner.receive_completions_,
+                 owner.context_.profile.shared_receives, owner.context_.events),
         requester(owner.context_, sends),
         completer(owner.context_, sends, requester, owner.send_completions_),
         retirer(owner.context_, receives),
@@ -38,18 +60,23 @@ struct QueuePair::Roles {
   Responder responder;
   AckDelay ack_delay;
   Time retry_fetch = kNever;
+  bool established = false;
+  bool owes_drained_event = false;
 };
 
 QueuePair::QueuePair(const Capacity& capacity, const memory::RegionTable& regions,
                      memory::JobQueue& jobs, CompletionQueue& send_completions,
-                     CompletionQueue& receive_completions)
+                     CompletionQueue& receive_completions, const Profile& profile)
     : capacity_(capacity),
       send_completions_(send_completions),
       receive_completions_(receive_completions),
-      context_{regions, jobs},
+      context_{regions, jobs, profile},
       roles_(std::make_unique<Roles>(*this)) {}
 
-QueuePair::~QueuePair() = default;
+QueuePair::~QueuePair() {
+  if (context_.profile.windows != nullptr)
+    context_.profile.windows->release(context_.profile.number);
+}
 
 void QueuePair::require(State state, const char* step) const {
   if (state_ != state) {
@@ -63,18 +90,14 @@ void QueuePair::require(State state, const char* step) const {
 void QueuePair::initialize(const Protection& protection) {
   require(State::reset, "be initialized");
   context_.protection = protection;
+  const SharedReceiveQueue* shared = context_.profile.shared_receives;
+  context_.receive_domain = shared == nullptr ? protection.domain : shared->domain();
   state_ = State::initialized;
 }
 
 void QueuePair::ready_to_receive(const ReceiveAttributes& attributes) {
   require(State::initialized, "become ready to receive");
-  if (!std::has_single_bit(attributes.mtu) || attributes.mtu < wire::kMinMtu ||
-      attributes.mtu > wire::kMaxMtu) {
-    base::fail("the MTU is {}; use 256, 512, 1024, 2048 or 4096", attributes.mtu);
-  }
-  require_at_most("the peer's queue number", attributes.peer_queue, wire::Psn::kMask);
-  require_at_most("max_reads", attributes.max_reads, kMaxReads);
-  require_at_most("rnr_timer", std::max(attributes.rnr_timer, attributes.longest_rnr_timer), 31);
+  validate(attributes);
   context_.receive = attributes;
   roles_->responder.start();
   roles_->retirer.start();
@@ -83,15 +106,76 @@ void QueuePair::ready_to_receive(const ReceiveAttributes& attributes) {
 
 void QueuePair::ready_to_send(const SendAttributes& attributes) {
   require(State::ready_to_receive, "become ready to send");
-  require_at_most("timeout", attributes.timeout, 31);
-  require_at_most("retry_count", attributes.retry_count, 7);
-  require_at_most("rnr_retry", attributes.rnr_retry, 7);
-  require_at_most("max_reads", attributes.max_reads, kMaxReads);
-  require_at_most("the window", attributes.window, kMaxWindow);
-  if (attributes.window == 0) base::fail("the window must be at least one packet");
+  validate(attributes);
   context_.send = attributes;
   roles_->completer.start();
   state_ = State::ready_to_send;
+}
+
+void QueuePair::adjust(const Adjustment& adjustment) {
+  if ((adjustment.timeout || adjustment.retry_count || adjustment.rnr_retry ||
+       adjustment.max_reads) &&
+      !drained()) {
+    base::fail("timeouts, retry counts and max_reads change only while the send queue is drained");
+  }
+  ReceiveAttributes receive = context_.receive;
+  receive.rnr_timer = adjustment.rnr_timer.value_or(receive.rnr_timer);
+  receive.max_reads = adjustment.max_peer_reads.value_or(receive.max_reads);
+  validate(receive);
+  SendAttributes send = context_.send;
+  send.timeout = adjustment.timeout.value_or(send.timeout);
+  send.retry_count = adjustment.retry_count.value_or(send.retry_count);
+  send.rnr_retry = adjustment.rnr_retry.value_or(send.rnr_retry);
+  send.max_reads = adjustment.max_reads.value_or(send.max_reads);
+  validate(send);
+  context_.receive = receive;
+  context_.send = send;
+  Protection& protection = context_.protection;
+  protection.access = adjustment.access.value_or(protection.access);
+  protection.queue_key = adjustment.queue_key.value_or(protection.queue_key);
+  if (send.max_reads == 0) roles_->sends.refuse_reads();
+}
+
+void QueuePair::drain(bool notify) {
+  require(State::ready_to_send, "be drained");
+  state_ = State::draining;
+  roles_->sends.hold_from(roles_->requester.sent());
+  roles_->owes_drained_event = notify;
+  check_drained();
+}
+
+bool QueuePair::drained() const { return state_ == State::draining && roles_->sends.drained(); }
+
+void QueuePair::check_drained() {
+  if (drained() && std::exchange(roles_->owes_drained_event, false)) {
+    context_.events.raise(Event::drained);
+  }
+}
+
+void QueuePair::resume() {
+  if (state_ == State::send_error) {
+    roles_->completer.restart();
+  } else {
+    require(State::draining, "resume sending");
+    roles_->sends.release();
+  }
+  state_ = State::ready_to_send;
+}
+
+/// Rule: a failed send fails a reliable queue pair, but only the send queue of another.
+void QueuePair::on_send_failure(Status status) {
+  if (context_.reliable()) return enter_error(status, status, Status::flushed);
+  state_ = State::send_error;
+  roles_->completer.flush(status);
+}
+
+/// Rule: a refusal that no receive reports is an event.
+void QueuePair::on_refusal(Status status) {
+  if (state_ == State::error) return;
+  if (status != Status::refused_request) return enter_error(status, Status::flushed, status);
+  context_.events.raise(roles_->retirer.refused_access() ? Event::access_error
+                                                         : Event::request_error);
+  enter_error(status, Status::flushed, Status::flushed);
 }
 
 void QueuePair::fail(Status cause) { enter_error(cause, Status::flushed, Status::flushed); }
@@ -103,6 +187,10 @@ void QueuePair::enter_error(Status cause, Status first_send, Status first_receiv
   roles_->retirer.clear();
   roles_->completer.flush(first_send);
   roles_->receives.flush(first_receive);
+  if (cause == Status::completion_overflow || cause == Status::gpu_stalled) {
+    context_.events.raise(Event::fatal);
+  }
+  if (roles_->receives.is_shared()) context_.events.raise(Event::last_receive);
 }
 
 void QueuePair::reset() {
@@ -112,15 +200,21 @@ void QueuePair::reset() {
 }
 
 Status QueuePair::post_send(const SendRequest& request) {
-  if (state_ != State::ready_to_send && state_ != State::error) return Status::not_connected;
+  if (state_ < State::ready_to_send) return Status::not_connected;
   if (send_room() == 0) return Status::pending;
   roles_->sends.push(context_, request);
-  if (state_ == State::error) roles_->completer.flush(Status::flushed);
+  if (state_ == State::ready_to_send) return Status::ok;
+  if (state_ == State::draining) {
+    roles_->sends.hold_from(roles_->requester.sent());
+  } else {
+    roles_->completer.flush(Status::flushed);
+  }
   return Status::ok;
 }
 
 Status QueuePair::post_receive(const ReceiveRequest& request) {
   if (state_ == State::reset) return Status::not_connected;
+  if (roles_->receives.is_shared()) return Status::invalid_argument;
   if (request.local.segments.size() > kMaxSegments) return Status::too_large;
   if (receive_room() == 0) return Status::pending;
   roles_->receives.push(request);
@@ -133,18 +227,41 @@ std::size_t QueuePair::receive_room() const { return roles_->receives.room(); }
 
 void QueuePair::receive(const wire::Packet& packet, Time now) {
   const wire::OpcodeTraits& traits = wire::traits(packet.headers.opcode);
-  if (traits.family == wire::Family::other_service || traits.family == wire::Family::datagram) {
+  if (wire::service_of(packet.headers.opcode) != context_.profile.service) return;
+  ++context_.counters.packets_received;
+  context_.counters.bytes_received += packet.payload.size();
+  if (traits.is_response()) {
+    if (sends_run()) roles_->completer.receive(packet, now);
+  } else if (state_ == State::ready_to_send && context_.reliable()) {
+    roles_->responder.receive(packet, now);
+  } else {
+    receive_request(packet, now);
+  }
+}
+
+/// In any state, and for either kind of connection.
+void QueuePair::receive_request(const wire::Packet& packet, Time now) {
+  if (state_ == State::error) return roles_->retirer.repeat_refusal();
+  const wire::Family family = wire::traits(packet.headers.opcode).family;
+  if (!receives_run() || family == wire::Family::other_service ||
+      family == wire::Family::datagram) {
+    return;
+  }
+  if (state_ == State::ready_to_receive && !std::exchange(roles_->established, true)) {
+    context_.events.raise(Event::established);
+  }
+  if (context_.reliable()) return roles_->responder.receive(packet, now);
+  roles_->responder.receive_unreliable(packet);
+}
+
+void QueuePair::receive_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing) {
+  if (context_.profile.service != Service::datagram ||
+      wire::traits(packet.headers.opcode).family != wire::Family::datagram) {
     return;
   }
   ++context_.counters.packets_received;
   context_.counters.bytes_received += packet.payload.size();
-  if (traits.is_response()) {
-    if (state_ == State::ready_to_send) roles_->completer.receive(packet, now);
-  } else if (state_ == State::error) {
-    roles_->retirer.repeat_refusal();
-  } else if (state_ >= State::ready_to_receive) {
-    roles_->responder.receive(packet, now);
-  }
+  if (receives_run()) roles_->responder.receive_datagram(packet, routing);
 }
 
 std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
@@ -152,9 +269,10 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   Turn requests(context_, sink);
   Turn responses(context_, sink);
   roles.retirer.retire();
-  if (state_ == State::ready_to_send) {
+  if (sends_run()) {
     const Status status = roles.completer.run(requests, now);
-    if (status != Status::ok) enter_error(status, status, Status::flushed);
+    if (status != Status::ok) on_send_failure(status);
+    if (state_ == State::draining) check_drained();
   }
 
   // Responses follow requests, so that an acknowledgement is the short last packet of their batch.
@@ -164,10 +282,7 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
       !roles.ack_delay.should_wait(now)) {
     const Status status = roles.retirer.transmit(responses, now);
     roles.ack_delay.on_released(responses.packets() != 0 && !with_request);
-    if (status != Status::ok) {
-      enter_error(status, Status::flushed,
-                  status == Status::refused_request ? Status::flushed : status);
-    }
+    if (status != Status::ok) on_refusal(status);
   }
   if (send_completions_.overflowed() || receive_completions_.overflowed()) {
     fail(Status::completion_overflow);
@@ -185,7 +300,12 @@ Time QueuePair::deadline() const {
       {roles_->completer.deadline(), roles_->ack_delay.deadline(), roles_->retry_fetch});
 }
 
-bool QueuePair::idle() const { return roles_->sends.empty() && !owes_peer(); }
+wire::Psn QueuePair::next_send_psn() const {
+  return context_.send.first_psn + roles_->requester.sent();
+}
+wire::Psn QueuePair::next_receive_psn() const { return roles_->responder.expected(); }
+
+bool QueuePair::idle() const { return roles_->sends.drained() && !owes_peer(); }
 bool QueuePair::may_have_jobs() const {
   const SendQueue& sends = roles_->sends;
   for (std::uint64_t index = sends.head(); index != sends.tail(); ++index) {

@@ -8,12 +8,21 @@
 #include "transport/context.hpp"
 #include "transport/work.hpp"
 #include "wire/packet.hpp"
+#include "wire/routing_header.hpp"
 
 namespace wv::transport {
 
-enum class State : std::uint8_t { reset, initialized, ready_to_receive, ready_to_send, error };
+enum class State : std::uint8_t {
+  reset,
+  initialized,
+  ready_to_receive,
+  ready_to_send,
+  draining,    ///< SQD: requests that have begun finish, and the others wait.
+  send_error,  ///< SQE: an unreliable send failed. Sends are flushed, and receives go on.
+  error,
+};
 
-/// A reliable-connection queue pair with no socket, clock or thread: packets and the time go in,
+/// An RC, UC or UD queue pair with no socket, clock or thread: packets and the time go in,
 /// packets and a deadline come out. Its owner checks the ICRC and the sender's address, and calls
 /// `transmit` after a post, after a `receive`, after the job queue has collected, and at
 /// `deadline`. One thread at a time.
@@ -21,7 +30,8 @@ class QueuePair {
  public:
   /// All the references must outlive it. The two completion queues may be the same one.
   QueuePair(const Capacity& capacity, const memory::RegionTable& regions, memory::JobQueue& jobs,
-            CompletionQueue& send_completions, CompletionQueue& receive_completions);
+            CompletionQueue& send_completions, CompletionQueue& receive_completions,
+            const Profile& profile = {});
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
@@ -32,6 +42,16 @@ class QueuePair {
   void ready_to_receive(const ReceiveAttributes& attributes);
   void ready_to_send(const SendAttributes& attributes);
 
+  /// Throws `Error`, and changes nothing, for a value out of range or one that must wait.
+  void adjust(const Adjustment& adjustment);
+
+  /// From `ready_to_send` to `draining`. If `notify`, `Event::drained` follows.
+  void drain(bool notify);
+  /// Whether it is `draining` and every request that had begun has completed.
+  bool drained() const;
+  /// From `draining` or `send_error` back to `ready_to_send`.
+  void resume();
+
   /// Enters the error state and completes all work as flushed.
   void fail(Status cause);
 
@@ -41,8 +61,15 @@ class QueuePair {
   State state() const { return state_; }
   Status failure() const { return failure_; }  ///< Why it is in the error state.
 
+  /// Any call that changes the queue pair can leave events.
+  bool take_event(Event& event) { return context_.events.take(event); }
+
+  wire::Psn next_send_psn() const;
+  wire::Psn next_receive_psn() const;
+
   /// Each returns `ok`, `pending` when its queue is full, or `not_connected` when the state is too
-  /// early for it. In the error state work is accepted and completes as flushed.
+  /// early for it. In the error state work is accepted and completes as flushed. With a
+  /// shared receive queue, a receive is an `invalid_argument`.
   Status post_send(const SendRequest& request);
   Status post_receive(const ReceiveRequest& request);
 
@@ -53,8 +80,13 @@ class QueuePair {
   /// unless it lies in the job queue's receive space.
   void receive(const wire::Packet& packet, Time now);
 
+  /// The same for a datagram queue pair, from anyone. A multicast packet is given to each queue
+  /// pair of its group in turn. One with the wrong queue key counts as an access error.
+  void receive_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing);
+
   /// Does everything that is due, for one turn. Returns the number of packets sent; call it again
-  /// while that is not zero.
+  /// while that is not zero. An unreliable send completes here, so flush the sink before its
+  /// poster is told.
   std::uint32_t transmit(wire::PacketSink& sink, Time now);
 
   /// When `transmit` must be called if nothing else happens, or `kNever`. While jobs are running
@@ -75,6 +107,12 @@ class QueuePair {
  private:
   struct Roles;
   void require(State state, const char* step) const;
+  bool sends_run() const { return state_ == State::ready_to_send || state_ == State::draining; }
+  bool receives_run() const { return state_ >= State::ready_to_receive && state_ != State::error; }
+  void receive_request(const wire::Packet& packet, Time now);
+  void on_send_failure(Status status);
+  void on_refusal(Status status);
+  void check_drained();
   void enter_error(Status cause, Status first_send, Status first_receive);
 
   Capacity capacity_;

@@ -35,7 +35,9 @@ bool Requester::ready(Position acknowledged, std::uint32_t window) const {
 }
 
 bool Requester::waits_for_gpu() const {
-  return next_.index != queue_.tail() && queue_[next_.index].fetches && !prefetch_.ready();
+  if (next_.index == queue_.tail()) return false;
+  const Work& work = queue_[next_.index];
+  return work.fetches && !work.held() && !prefetch_.ready();
 }
 
 void Requester::prefetch(Position limit) {
@@ -119,11 +121,36 @@ void Requester::send_data(Turn& turn, Work& work, Position acknowledged, std::ui
   headers.ack_request =
       ++unrequested_ >= std::min(kPacketsPerAck, window / 2) || !ready(acknowledged, window);
   if (headers.ack_request) unrequested_ = 0;
+  if (!work.plain) [[unlikely]] {
+    adapt(turn, request, headers);
+  }
   if (work.fetches) {
     turn.send(headers, fetched);
   } else {
     pieces.send(turn, headers, wire::PacketSink::Payload::stable);
   }
+}
+
+/// Turns a plain packet of a reliable connection into what the request and the service call for.
+void Requester::adapt(Turn& turn, const SendRequest& request, wire::Headers& headers) const {
+  const wire::OpcodeTraits& traits = wire::traits(headers.opcode);
+  // Rule: only a packet that completes a receive can be solicited.
+  headers.solicited =
+      request.solicited && traits.last && (request.verb == Verb::send || request.has_immediate);
+  if (request.invalidates && traits.last) {
+    headers.opcode =
+        traits.first ? wire::Opcode::send_only_invalidate : wire::Opcode::send_last_invalidate;
+  }
+  if (context_.reliable()) return;
+  headers.opcode = wire::in_service(headers.opcode, context_.profile.service);
+  headers.ack_request = false;
+  if (context_.profile.service != Service::datagram) return;
+  if ((request.remote_key & kControlledKeyBit) != 0 ||
+      context_.profile.number == wire::kManagementQueue) {
+    headers.key = context_.queue_key();
+  }
+  headers.source_queue = context_.profile.number;
+  turn.aim(request.remote_address, request.remote_queue);
 }
 
 void Requester::send_query(Turn& turn, const Work& work) {
@@ -145,7 +172,11 @@ void Requester::send_query(Turn& turn, const Work& work) {
   advance(work, end);
   ++reads_in_flight_;
   unrequested_ = 0;
-  turn.send(headers);
+  if (request.verb != Verb::atomic_write) return turn.send(headers);
+  headers.opcode = wire::Opcode::atomic_write;
+  headers.length = sizeof request.operand;
+  turn.send(headers, std::as_bytes(std::span(&request.operand, 1)),
+            wire::PacketSink::Payload::fleeting);
 }
 
 void Requester::seek(Cursor cursor) {

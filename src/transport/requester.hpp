@@ -34,6 +34,7 @@ class Requester {
   Position request_end(const Work& work, Position position) const;
   void advance(const Work& work, Position to);
   void send_data(Turn& turn, Work& work, Position acknowledged, std::uint32_t window);
+  void adapt(Turn& turn, const SendRequest& request, wire::Headers& headers) const;
   void send_query(Turn& turn, const Work& work);
   std::uint32_t payload_size(const Work& work, Position position) const;
 

@@ -27,7 +27,7 @@ void Responder::receive(const wire::Packet& packet, Time now) {
 void Responder::on_duplicate(const wire::Packet& packet, Time now) {
   ++context_.counters.duplicate_requests;
   const Family family = wire::traits(packet.headers.opcode).family;
-  if (family == Family::read || family == Family::atomic) {
+  if (family == Family::read || family == Family::atomic || family == Family::atomic_write) {
     retirer_.repeat(packet.headers);
   } else if (!refused_) {
     retirer_.acknowledge(expected_.previous());
@@ -50,9 +50,10 @@ Responder::Verdict Responder::execute(const wire::Packet& packet) {
     return Verdict::invalid;
   }
   if (!retirer_.has_room()) return Verdict::not_ready;
-  if (traits.payload) return take_data(packet);
+  if (traits.family == Family::send || traits.family == Family::write) return take_data(packet);
   // Rule: the peer may have only `max_reads` reads and atomics unanswered.
   if (!retirer_.has_room_to_answer()) return Verdict::invalid;
+  if (traits.family == Family::atomic_write) return begin_atomic_write(packet);
   return traits.family == Family::read ? begin_read(packet.headers) : begin_atomic(packet.headers);
 }
 
@@ -76,7 +77,11 @@ Responder::Verdict Responder::take_data(const wire::Packet& packet) {
   Message message =
       message_.value_or(Message{traits.family, headers.address, headers.key, headers.length});
   const bool is_write = traits.family == Family::write;
-  const Verdict verdict = is_write ? place_write(packet, message) : place_send(packet, message);
+  const auto place_payload = [&] {
+    if (is_write) return place_write(packet, message);
+    return traits.invalidate ? place_and_invalidate(packet, message) : place_send(packet, message);
+  };
+  const Verdict verdict = place_payload();
   if (verdict != Verdict::accepted) return verdict;
 
   message.received += packet.payload.size();
@@ -84,10 +89,13 @@ Responder::Verdict Responder::take_data(const wire::Packet& packet) {
   if (traits.last) retirer_.count_message();
   if (traits.last && (!is_write || traits.immediate)) {
     receives_.fill();
-    retirer_.complete_receive({.has_immediate = traits.immediate,
-                               .was_write = is_write,
-                               .immediate = traits.immediate ? headers.immediate : 0,
-                               .size = static_cast<std::uint32_t>(message.received)});
+    retirer_.complete_receive(
+        {.has_immediate = traits.immediate,
+         .was_write = is_write,
+         .solicited = headers.solicited,
+         .invalidated = traits.invalidate,
+         .immediate = traits.immediate || traits.invalidate ? headers.immediate : 0,
+         .size = static_cast<std::uint32_t>(message.received)});
   }
   if (headers.ack_request) retirer_.acknowledge(expected_);
   expected_ = expected_ + 1;
@@ -101,11 +109,18 @@ Responder::Verdict Responder::place_send(const wire::Packet& packet, const Messa
   if (end > kMaxMessageSize) return Verdict::invalid;
   if (end > receive->local.size()) return Verdict::receive_too_small;
   Pieces pieces;
-  if (!pieces.resolve(context_, receive->local, message.received, packet.payload.size(),
-                      Access::local_write)) {
+  if (!pieces.resolve_receive(context_, receive->local, message.received, packet.payload.size())) {
     return Verdict::bad_receive;
   }
   return place(pieces, packet.payload);
+}
+
+Responder::Verdict Responder::place_and_invalidate(const wire::Packet& packet,
+                                                   const Message& message) {
+  if (retirer_.needs_keys()) return Verdict::not_ready;
+  const Verdict verdict = place_send(packet, message);
+  if (verdict != Verdict::accepted) return verdict;
+  return context_.invalidate_for_peer(packet.headers.immediate) ? verdict : Verdict::bad_invalidate;
 }
 
 Responder::Verdict Responder::place(const Pieces& pieces, std::span<const std::byte> payload) {
@@ -125,28 +140,35 @@ Responder::Verdict Responder::place_write(const wire::Packet& packet, const Mess
 
   // Rule: key, domain, rights and range are checked for every packet, since the region may go in
   // mid-message. Checking all that is left also refuses a long write before any of it lands.
-  const std::uint64_t address = message.address + message.received;
-  const Reach reach = context_.check_remote(message.key, address, left, Access::remote_write);
-  if (reach == Reach::denied) return Verdict::denied;
+  const memory::Location at = context_.locate_remote(
+      message.key, message.address + message.received, left, Access::remote_write);
+  if (at.reach == Reach::denied) return Verdict::denied;
   // Rule: a write with an immediate consumes a receive.
   if (traits.immediate && receives_.current() == nullptr) return Verdict::not_ready;
 
-  const bool is_signal = traits.first && memory::is_signal_word(address, size);
-  if (reach == Reach::host && is_signal) {
+  if (traits.first && memory::is_signal_word(at.address, size)) return place_word(packet, at);
+  Pieces pieces;
+  pieces.add(at, size);
+  return place(pieces, packet.payload);
+}
+
+/// Stores a word whole, and after all that came before it.
+Responder::Verdict Responder::place_word(const wire::Packet& packet, memory::Location at) {
+  if (at.reach == Reach::host) {
     std::uint64_t value = 0;
     std::memcpy(&value, packet.payload.data(), sizeof value);
-    retirer_.store_host_word(packet.headers, value);
+    retirer_.store_host_word(packet.headers, at.address, value);
     return Verdict::accepted;
   }
-  if (is_signal && retirer_.holds_words()) return Verdict::not_ready;
+  if (retirer_.holds_words()) return Verdict::not_ready;
   Pieces pieces;
-  pieces.add(address, size, reach);
+  pieces.add(at, 8);
   return place(pieces, packet.payload);
 }
 
 Responder::Verdict Responder::begin_read(const wire::Headers& request) {
-  if (context_.check_remote(request.key, request.address, request.length, Access::remote_read) ==
-      Reach::denied) {
+  if (context_.locate_remote(request.key, request.address, request.length, Access::remote_read)
+          .reach == Reach::denied) {
     return Verdict::denied;
   }
   retirer_.count_message();
@@ -157,10 +179,12 @@ Responder::Verdict Responder::begin_read(const wire::Headers& request) {
 
 Responder::Verdict Responder::begin_atomic(const wire::Headers& request) {
   if (request.address % 8 != 0) return Verdict::invalid;  // Rule: atomics are aligned.
-  const Reach reach = context_.check_remote(request.key, request.address, 8, Access::remote_atomic);
-  if (reach == Reach::denied) return Verdict::denied;
+  const memory::Location at =
+      context_.locate_remote(request.key, request.address, 8, Access::remote_atomic);
+  if (at.reach == Reach::denied) return Verdict::denied;
+  if (at.address % 8 != 0) return Verdict::invalid;
   memory::Staging result;
-  if (reach == Reach::gpu) {
+  if (at.reach == Reach::gpu) {
     memory::JobQueue& jobs = context_.jobs;
     if (retirer_.holds_words() || !jobs.has_room(1, Priority::request)) return Verdict::not_ready;
     const std::optional<memory::Staging> staging = jobs.take_staging();
@@ -168,10 +192,28 @@ Responder::Verdict Responder::begin_atomic(const wire::Headers& request) {
     result = *staging;
     const bool adds = request.opcode == wire::Opcode::fetch_add;
     jobs.atomic(result, adds ? detail::JobKind::fetch_add : detail::JobKind::compare_swap,
-                request.address, request.operand, request.compare);
+                at.address, request.operand, request.compare);
+  } else {
+    retirer_.hold_word(at.address);
   }
   retirer_.count_message();
   retirer_.answer(request, result);
+  expected_ = expected_ + 1;
+  return Verdict::accepted;
+}
+
+Responder::Verdict Responder::begin_atomic_write(const wire::Packet& packet) {
+  const wire::Headers& request = packet.headers;
+  if (request.length != 8 || !memory::is_signal_word(request.address, packet.payload.size())) {
+    return Verdict::invalid;
+  }
+  const memory::Location at =
+      context_.locate_remote(request.key, request.address, 8, Access::remote_write);
+  if (at.reach == Reach::denied) return Verdict::denied;
+  if (at.address % 8 != 0) return Verdict::invalid;
+  if (const Verdict verdict = place_word(packet, at); verdict != Verdict::accepted) return verdict;
+  retirer_.count_message();
+  retirer_.answer(request);
   expected_ = expected_ + 1;
   return Verdict::accepted;
 }
@@ -193,6 +235,9 @@ void Responder::refuse(Verdict verdict) {
     retirer_.refuse(expected_, NakCode::remote_access_error, Status::refused_request);
   } else if (verdict == Verdict::bad_receive) {
     retirer_.refuse(expected_, NakCode::remote_operation_error, Status::local_access_error);
+  } else if (verdict == Verdict::bad_invalidate) {
+    ++context_.counters.access_errors;
+    retirer_.refuse(expected_, NakCode::remote_operation_error, Status::remote_invalid_request);
   } else {
     // Rule: a send too large for its receive fails at both ends.
     ++context_.counters.invalid_requests;

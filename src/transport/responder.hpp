@@ -6,6 +6,7 @@
 #include "transport/context.hpp"
 #include "transport/receive_queue.hpp"
 #include "transport/retirer.hpp"
+#include "wire/routing_header.hpp"
 
 namespace wv::transport {
 
@@ -18,7 +19,12 @@ class Responder {
   /// Call once the receive attributes are set.
   void start() { expected_ = context_.receive.first_psn; }
 
+  // One for each service.
   void receive(const wire::Packet& packet, Time now);
+  void receive_unreliable(wire::Packet packet);
+  void receive_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing);
+
+  wire::Psn expected() const { return expected_; }
 
  private:
   enum class Verdict : std::uint8_t {
@@ -28,6 +34,7 @@ class Responder {
     denied,
     receive_too_small,
     bad_receive,
+    bad_invalidate,
   };
 
   /// The send or write whose packets are arriving.
@@ -46,12 +53,17 @@ class Responder {
   bool has_right_length(const wire::Packet& packet) const;
   Verdict take_data(const wire::Packet& packet);
   Verdict place_send(const wire::Packet& packet, const Message& message);
+  Verdict place_and_invalidate(const wire::Packet& packet, const Message& message);
+  Verdict place_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing);
+  Verdict place_word(const wire::Packet& packet, memory::Location at);
   Verdict place_write(const wire::Packet& packet, const Message& message);
   Verdict place(const Pieces& pieces, std::span<const std::byte> payload);
   Verdict begin_read(const wire::Headers& request);
   Verdict begin_atomic(const wire::Headers& request);
+  Verdict begin_atomic_write(const wire::Packet& packet);
   void answer_not_ready(Time now);
   void refuse(Verdict verdict);
+  void drop(Verdict verdict);
 
   Context& context_;
   ReceiveQueue& receives_;

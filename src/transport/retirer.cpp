@@ -15,7 +15,7 @@ constexpr Duration kSlowGpu = std::chrono::milliseconds(1);
 constexpr std::uint8_t kSlowGpuTimer = 18;  // 5.12 ms
 
 bool is_host_atomic(const wire::Headers& request, const memory::Staging& result) {
-  return request.opcode != Opcode::read_request && result.bytes == nullptr;
+  return !is_answered_as_read(request.opcode) && result.bytes == nullptr;
 }
 
 }  // namespace
@@ -57,11 +57,20 @@ void Retirer::hold_word(std::uint64_t address) {
   ++held_words_;
 }
 
-void Retirer::store_host_word(const wire::Headers& request, std::uint64_t value) {
+void Retirer::store_host_word(const wire::Headers& request, std::uint64_t word,
+                              std::uint64_t value) {
   Step step{.kind = Kind::store, .request = request};
   step.request.operand = value;
-  hold_word(request.address);
+  hold_word(word);
   push(step);
+}
+
+/// Null if the region has gone or changed while the request waited.
+detail::Word* Retirer::release_word(const wire::Headers& request, Access wanted) {
+  --held_words_;
+  const memory::Location at = context_.locate_remote(request.key, request.address, 8, wanted);
+  if (at.reach != memory::Reach::host || at.address % 8 != 0) return nullptr;
+  return detail::at_address<detail::Word>(at.address);
 }
 
 void Retirer::complete_receive(const Completion& completion) {
@@ -69,7 +78,6 @@ void Retirer::complete_receive(const Completion& completion) {
 }
 
 void Retirer::answer(const wire::Headers& request, const memory::Staging& result) {
-  if (is_host_atomic(request, result)) hold_word(request.address);
   follow(result.job);
   push({.kind = Kind::answer,
         .request = request,
@@ -92,16 +100,16 @@ void Retirer::run(const Step& step) {
       settled_ = request.psn + (request.syndrome.kind() == AckKind::ack ? 1 : 0);
       return set_due({request.psn, request.syndrome, request.message_number});
     case Kind::refuse:
-      due_ = refusal_ = {request.psn, request.syndrome, request.message_number};
+      if (context_.reliable()) {
+        due_ = refusal_ = {request.psn, request.syndrome, request.message_number};
+      }
       failure_ = step.completion.status;
       return;
     case Kind::store:
-      --held_words_;
-      if (context_.check_remote(request.key, request.address, 8, Access::remote_write) !=
-          memory::Reach::host) {
-        return fail_access(request.psn);
+      if (detail::Word* word = release_word(request, Access::remote_write)) {
+        return detail::publish(word, request.operand);
       }
-      return detail::publish(detail::at_address<detail::Word>(request.address), request.operand);
+      return fail_access(request.psn);
     case Kind::receive:
       return receives_.complete(step.completion);
     case Kind::answer:
@@ -113,12 +121,8 @@ void Retirer::run_answer(const Step& step) {
   const wire::Headers& request = step.request;
   std::uint64_t old_value = 0;
   if (is_host_atomic(request, step.result)) {
-    --held_words_;
-    if (context_.check_remote(request.key, request.address, 8, Access::remote_atomic) !=
-        memory::Reach::host) {
-      return fail_access(request.psn);
-    }
-    auto* word = detail::at_address<detail::Word>(request.address);
+    detail::Word* word = release_word(request, Access::remote_atomic);
+    if (word == nullptr) return fail_access(request.psn);
     old_value = request.opcode == Opcode::fetch_add
                     ? detail::add_to(word, request.operand)
                     : detail::swap_if(word, request.compare, request.operand);
@@ -132,11 +136,13 @@ void Retirer::run_answer(const Step& step) {
   answers_.release(step.answer, old_value);
 }
 
-/// The region went while the request waited.
+/// The region went while the request waited. A receive behind it may be about to announce its data,
+/// so even an unreliable queue pair fails.
 void Retirer::fail_access(wire::Psn psn) {
   ++context_.counters.access_errors;
   drop_steps();
   due_ = refusal_ = {psn, Syndrome::nak(wire::NakCode::remote_access_error), message_number_};
+  if (!context_.reliable()) due_.reset();
   failure_ = Status::refused_request;
 }
 

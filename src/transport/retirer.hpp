@@ -36,6 +36,10 @@ class Retirer {
     return holds_words() && pieces.touches_host(held_begin_, held_end_);
   }
 
+  void hold_word(std::uint64_t address);
+  /// Whether a request that was accepted has yet to use its key.
+  bool needs_keys() const { return holds_words() || answers_.has_unanswered(); }
+
   /// Later steps wait for this job.
   void follow(memory::JobId job) { last_job_ = std::max(last_job_, job); }
 
@@ -50,9 +54,10 @@ class Retirer {
   void nak(wire::Psn psn, wire::Syndrome syndrome);
   /// A NAK after which the queue pair fails with `status`.
   void refuse(wire::Psn psn, wire::NakCode code, Status status);
-  void store_host_word(const wire::Headers& request, std::uint64_t value);
+  /// `word` is where the request's address really is.
+  void store_host_word(const wire::Headers& request, std::uint64_t word, std::uint64_t value);
   void complete_receive(const Completion& completion);
-  /// A read, or an atomic: on host memory, or already begun as the job that fills `result`.
+  /// A read, or an atomic: on a host word that is held, or begun as the job that fills `result`.
   void answer(const wire::Headers& request, const memory::Staging& result = {});
   void repeat(const wire::Headers& request) { answers_.repeat(request); }
 
@@ -68,13 +73,16 @@ class Retirer {
 
   /// Sends the NAK that failed the queue pair again, in case it was lost.
   void repeat_refusal() {
-    if (refusal_) due_ = refusal_;
+    if (refusal_ && context_.reliable()) due_ = refusal_;
   }
 
   /// Drops the work that is waiting. A refusal can still be repeated.
   void clear();
 
   bool failed() const { return failure_ != Status::ok; }
+  bool refused_access() const {
+    return refusal_ && refusal_->syndrome.nak_code() == wire::NakCode::remote_access_error;
+  }
   bool busy() const { return !steps_.empty() || has_due(); }
   bool has_due() const { return due_ || stall_notice_ || answers_.waiting(); }
   bool waits_to_answer() const { return answers_.waiting().has_value(); }
@@ -99,7 +107,7 @@ class Retirer {
   static constexpr std::size_t kSteps = 2048;
 
   void push(Step step);
-  void hold_word(std::uint64_t address);
+  detail::Word* release_word(const wire::Headers& request, Access wanted);
   void run(const Step& step);
   void run_answer(const Step& step);
   void drop_steps();

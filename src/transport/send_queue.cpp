@@ -5,10 +5,43 @@
 namespace wv::transport {
 namespace {
 
+Status send_nothing(Work& work) {
+  work.packets = 0;
+  return Status::pending;
+}
+
+/// The further rules for all but the plain requests of a reliable connection.
+Status admit_special(const Context& context, Work& work) {
+  const SendRequest& request = work.request;
+  work.plain = false;
+  if (!supports(context.profile.service, request.verb)) return Status::invalid_argument;
+  if (request.invalidates &&
+      (request.verb != Verb::send || request.has_immediate || !context.reliable())) {
+    return Status::invalid_argument;
+  }
+  if (request.verb == Verb::bind && request.binding == nullptr) return Status::invalid_argument;
+  if (request.verb >= Verb::bind) return send_nothing(work);
+  if (request.verb == Verb::atomic_write && !request.local.segments.empty()) {
+    return Status::invalid_argument;
+  }
+  // Rule: a datagram longer than the MTU is not sent, and completes without an error.
+  const std::uint64_t size = request.local.size();
+  if (context.profile.service == Service::datagram && size > context.mtu()) {
+    if (size > kMaxMessageSize) return Status::too_large;
+    work.size = static_cast<std::uint32_t>(size);
+    return send_nothing(work);
+  }
+  return Status::ok;
+}
+
 /// Checks all of a request before any of it is sent, and fills in what follows from its buffers.
 Status admit(const Context& context, Work& work) {
   const SendRequest& request = work.request;
   if (request.refusal != Status::ok) return request.refusal;
+  if (!context.reliable() || request.verb >= Verb::atomic_write || request.solicited ||
+      request.invalidates) [[unlikely]] {
+    if (const Status status = admit_special(context, work); status != Status::ok) return status;
+  }
   const std::uint64_t size = request.local.size();
   if (size > kMaxMessageSize || request.local.segments.size() > kMaxSegments) {
     return Status::too_large;
@@ -35,6 +68,28 @@ void SendQueue::push(const Context& context, const SendRequest& request) {
   work.error = admit(context, work);
   end_ = work.end();
   if (work.awaits_data()) reads_end_ = tail_;
+}
+
+void SendQueue::hold_from(Position sent) {
+  for (std::uint64_t index = tail_; index != head_; --index) {
+    Work& work = works_[index - 1];
+    const bool carried_out = work.packets == 0 && work.error != Status::pending;
+    if (work.held() || work.first < sent || carried_out) return;
+    work.after |= Work::kHeld;
+  }
+}
+
+void SendQueue::refuse_reads() {
+  for (std::uint64_t index = head_; index != tail_; ++index) {
+    Work& work = works_[index];
+    if (work.awaits_data() && work.packets != 0 && work.error == Status::ok) {
+      work.error = Status::invalid_argument;
+    }
+  }
+}
+
+void SendQueue::release() {
+  for (std::uint64_t index = head_; index != tail_; ++index) works_[index].after &= ~Work::kHeld;
 }
 
 }  // namespace wv::transport

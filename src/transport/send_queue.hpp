@@ -13,17 +13,24 @@ namespace wv::transport {
 using Position = std::uint64_t;
 
 struct Work {
+  /// In `after`, this keeps a request from starting while the send queue is drained.
+  static constexpr std::uint64_t kHeld = std::uint64_t{1} << 63;
+
   SendRequest request;
   Position first = 0;
   std::uint32_t packets = 0;  ///< Rule: a read takes one sequence number for each response packet.
   std::uint32_t size = 0;
   std::uint64_t after = 0;  ///< A fence: this many requests must have completed.
   memory::JobId job = 0;    ///< The last job that places its response.
+  /// The requester stops at any but `ok`. `pending` marks a request that sends nothing, which the
+  /// completer carries out when its turn comes.
   Status error = Status::ok;
   bool fetches = false;  ///< Its payload comes from GPU memory.
+  bool plain = true;     ///< Its packets need nothing from `Requester::adapt`.
 
   Position end() const { return first + packets; }
   bool awaits_data() const { return request.verb != Verb::send && request.verb != Verb::write; }
+  bool held() const { return after >= kHeld; }
 };
 
 /// A request, by its number from the first ever posted, and a packet within it.
@@ -47,6 +54,16 @@ class SendQueue {
   /// Needs `room`. A request that is bad is queued all the same, and fails in its turn.
   void push(const Context& context, const SendRequest& request);
   void pop() { ++head_; }
+
+  /// Holds the requests that have no packet before `sent`, or lets all go on.
+  void hold_from(Position sent);
+  void release();
+  /// Fails, in their turn, the reads and atomics that are queued.
+  void refuse_reads();
+  /// Whether every request that is not held has completed.
+  bool drained() const { return empty() || works_[head_].held(); }
+  /// The next request starts at `position`. Needs `empty`.
+  void restart_at(Position position) { end_ = position; }
 
  private:
   base::Slots<Work> works_;

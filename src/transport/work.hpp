@@ -6,6 +6,11 @@
 
 #include "base/ring.hpp"
 #include "warpverbs/status.hpp"
+#include "wire/opcode.hpp"
+
+namespace wv::memory {
+struct Binding;
+}
 
 namespace wv::transport {
 
@@ -27,7 +32,25 @@ struct Buffers {
   }
 };
 
-enum class Verb : std::uint8_t { send, write, read, fetch_add, compare_swap };
+enum class Verb : std::uint8_t {
+  send,
+  write,
+  read,
+  fetch_add,
+  compare_swap,
+  atomic_write,  ///< Stores the bytes of `operand`, and has no local buffer.
+  // These two send nothing. They wait for the requests before them, and hold up those behind.
+  bind,
+  invalidate,  ///< The window whose key is `immediate`.
+};
+
+constexpr bool supports(wire::Service service, Verb verb) {
+  if (service == wire::Service::reliable || verb == Verb::send) return true;
+  return service == wire::Service::unreliable && (verb == Verb::write || verb >= Verb::bind);
+}
+
+/// A datagram whose queue key has this bit carries its own queue pair's key instead.
+inline constexpr std::uint32_t kControlledKeyBit = 1U << 31;
 
 struct SendRequest {
   std::uint64_t id = 0;
@@ -39,12 +62,16 @@ struct SendRequest {
   /// responder can then no longer refuse it whole: the poster must know that it is in bounds.
   bool split = false;
   Status refusal = Status::ok;  ///< Otherwise the request only fails, in its turn, with this.
+  bool solicited = false;
+  bool invalidates = false;  ///< A reliable send that invalidates the peer's key in `immediate`.
   std::uint32_t immediate = 0;
-  Buffers local{};  ///< For an atomic, 8 bytes or none.
-  std::uint64_t remote_address = 0;
-  std::uint32_t remote_key = 0;
+  Buffers local{};                   ///< For an atomic, 8 bytes or none.
+  std::uint64_t remote_address = 0;  ///< For a datagram, whatever `PacketSink::aim` understands.
+  std::uint32_t remote_key = 0;      ///< For a datagram, the queue key.
+  std::uint32_t remote_queue = 0;    ///< For a datagram.
   std::uint64_t operand = 0;
   std::uint64_t compare = 0;
+  const memory::Binding* binding = nullptr;  ///< For a bind. Kept alive like the list.
 };
 
 struct ReceiveRequest {
@@ -52,14 +79,29 @@ struct ReceiveRequest {
   Buffers local{};
 };
 
+/// The statuses, with the `IBV_WC_` status that Soft-RoCE gives in the same case:
+///
+///     ok, flushed              SUCCESS, WR_FLUSH_ERR
+///     peer_dead, peer_slow     RETRY_EXC_ERR, RNR_RETRY_EXC_ERR
+///     remote_access_error      REM_ACCESS_ERR
+///     remote_invalid_request   REM_INV_REQ_ERR; also a receive whose send had a bad key to
+///     invalidate remote_operation_error   REM_OP_ERR bad_response             BAD_RESP_ERR
+///     local_access_error       LOC_PROT_ERR; for a receive, LOC_QP_OP_ERR
+///     too_large                LOC_LEN_ERR
+///     receive_too_small        REM_INV_REQ_ERR, where the specification has LOC_LEN_ERR
+///     invalid_argument         LOC_QP_OP_ERR; for a bind, MW_BIND_ERR
 struct Completion {
   std::uint64_t id = 0;
   Status status = Status::ok;
   bool is_receive = false;
   bool has_immediate = false;
   bool was_write = false;
+  bool solicited = false;
+  bool invalidated = false;  ///< The send invalidated the key in `immediate`.
+  Verb verb = Verb::send;    ///< Unless it is a receive.
   std::uint32_t immediate = 0;
-  std::uint32_t size = 0;
+  std::uint32_t size = 0;          ///< That of a received datagram includes its routing header.
+  std::uint32_t source_queue = 0;  ///< Of a received datagram.
 };
 
 class CompletionQueue {

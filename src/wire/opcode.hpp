@@ -6,6 +6,13 @@
 
 namespace wv::wire {
 
+/// The top three bits of an opcode.
+enum class Service : std::uint8_t {
+  reliable = 0x00,    ///< RC
+  unreliable = 0x20,  ///< UC: the sends and writes of RC, with no responses.
+  datagram = 0x60,    ///< UD
+};
+
 enum class Opcode : std::uint8_t {
   send_first = 0x00,
   send_middle = 0x01,
@@ -28,16 +35,30 @@ enum class Opcode : std::uint8_t {
   atomic_acknowledge = 0x12,
   compare_swap = 0x13,
   fetch_add = 0x14,
+  send_last_invalidate = 0x16,
+  send_only_invalidate = 0x17,
+  atomic_write = 0x1d,
   datagram_send_only = 0x64,
+  datagram_send_only_immediate = 0x65,
 };
 
+constexpr Service service_of(Opcode opcode) {
+  return static_cast<Service>(static_cast<unsigned>(opcode) & 0xe0U);
+}
+
+/// What a reliable connection's `opcode` is called in `service`.
+constexpr Opcode in_service(Opcode opcode, Service service) {
+  return static_cast<Opcode>(static_cast<unsigned>(opcode) | static_cast<unsigned>(service));
+}
+
 enum class Family : std::uint8_t {
-  other_service,  ///< Not for a reliable connection: UC, RD, XRC, congestion notification.
+  other_service,  ///< RD, XRC, congestion notification, and what UC and UD leave undefined.
   unsupported,    ///< A reliable-connection request that this transport answers with a NAK.
   send,
   write,
   read,
   atomic,
+  atomic_write,  ///< Eight bytes, answered like a read of none.
   read_response,
   acknowledge,
   atomic_acknowledge,
@@ -51,6 +72,7 @@ struct OpcodeTraits {
   bool reth = false;
   bool aeth = false;
   bool immediate = false;
+  bool invalidate = false;  ///< IETH.
   bool payload = false;
 
   constexpr bool is_response() const {
@@ -97,6 +119,12 @@ inline constexpr std::array<OpcodeTraits, 256> kOpcodeTraits = [] {
                                                .payload = true};
     }
   }
+  for (unsigned code = 0; code <= static_cast<unsigned>(Opcode::write_only_immediate); ++code) {
+    at(in_service(static_cast<Opcode>(code), Service::unreliable)) = table[code];
+  }
+  (at(Opcode::send_last_invalidate) = at(Opcode::send_last)).invalidate = true;
+  (at(Opcode::send_only_invalidate) = at(Opcode::send_only)).invalidate = true;
+  (at(Opcode::atomic_write) = at(Opcode::write_only)).family = Family::atomic_write;
   const auto single = [&at](Opcode opcode, Family family) -> OpcodeTraits& {
     return at(opcode) = {.family = family, .first = true, .last = true};
   };
@@ -106,6 +134,7 @@ inline constexpr std::array<OpcodeTraits, 256> kOpcodeTraits = [] {
   single(Opcode::acknowledge, Family::acknowledge).aeth = true;
   single(Opcode::atomic_acknowledge, Family::atomic_acknowledge).aeth = true;
   single(Opcode::datagram_send_only, Family::datagram).payload = true;
+  (at(Opcode::datagram_send_only_immediate) = at(Opcode::datagram_send_only)).immediate = true;
   return table;
 }();
 

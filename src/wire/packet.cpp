@@ -25,7 +25,7 @@ constexpr std::array<std::uint8_t, 256> kHeadersSizes = [] {
     std::size_t size = kBaseHeaderSize;
     if (has.reth) size += 16;
     if (has.aeth) size += 4;
-    if (has.immediate) size += 4;
+    if (has.immediate || has.invalidate) size += 4;
     if (has.family == Family::atomic) size += 28;
     if (has.family == Family::atomic_acknowledge || has.family == Family::datagram) size += 8;
     sizes[code] = static_cast<std::uint8_t>(size);
@@ -74,7 +74,6 @@ void read_extended_headers(Reader in, const OpcodeTraits& has, Headers& headers)
     headers.syndrome.bits = static_cast<std::uint8_t>(word >> 24);
     headers.message_number = word & kLow24;
   }
-  if (has.immediate) headers.immediate = in.u32();
   if (has.family == Family::atomic) {
     headers.address = in.u64();
     headers.key = in.u32();
@@ -86,6 +85,7 @@ void read_extended_headers(Reader in, const OpcodeTraits& has, Headers& headers)
     headers.key = in.u32();
     headers.source_queue = in.u32() & kLow24;
   }
+  if (has.immediate || has.invalidate) headers.immediate = in.u32();
 }
 
 }  // namespace
@@ -109,7 +109,6 @@ std::size_t encode_headers(const Headers& headers, std::size_t payload_size,
   if (has.aeth) {
     to.u32(std::uint32_t{headers.syndrome.bits} << 24 | (headers.message_number & kLow24));
   }
-  if (has.immediate) to.u32(headers.immediate);
   if (has.family == Family::atomic) {
     to.u64(headers.address);
     to.u32(headers.key);
@@ -121,6 +120,7 @@ std::size_t encode_headers(const Headers& headers, std::size_t payload_size,
     to.u32(headers.key);
     to.u32(headers.source_queue & kLow24);
   }
+  if (has.immediate || has.invalidate) to.u32(headers.immediate);
   return headers_size(headers.opcode);
 }
 

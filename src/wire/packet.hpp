@@ -22,6 +22,10 @@ inline constexpr std::size_t kIcrcSize = 4;
 inline constexpr std::size_t kDataOverhead = 36;
 inline constexpr std::size_t kMaxPacketSize = kMaxMtu + kDataOverhead;
 
+inline constexpr std::uint32_t kManagementQueue = 1;  ///< Where connection managers talk.
+inline constexpr std::uint32_t kManagementQueueKey = 0x80010000;
+inline constexpr std::uint32_t kMulticastQueue = 0xffffff;
+
 /// All the transport headers. The opcode decides which fields are on the wire.
 struct Headers {
   Opcode opcode = Opcode::acknowledge;
@@ -34,7 +38,7 @@ struct Headers {
   std::uint64_t address = 0;         ///< RETH, AtomicETH.
   std::uint32_t key = 0;             ///< RETH, AtomicETH; the queue key of a DETH.
   std::uint32_t length = 0;          ///< RETH.
-  std::uint32_t immediate = 0;       ///< In host order; big-endian on the wire.
+  std::uint32_t immediate = 0;       ///< Or the key of an IETH. In host order.
   std::uint32_t source_queue = 0;    ///< DETH.
   std::uint64_t operand = 0;         ///< AtomicETH: swap or add. AtomicAckETH: the old value.
   std::uint64_t compare = 0;         ///< AtomicETH.
@@ -85,6 +89,9 @@ class PacketSink {
 
   /// Returns true when this packet filled a batch, which makes it a good place to pause.
   virtual bool send(const Headers& headers, std::span<const std::byte> payload, Payload kind) = 0;
+
+  /// Comes before each datagram, with the `remote_address` of its request.
+  virtual void aim(std::uint64_t /*destination*/) {}
 
  protected:
   ~PacketSink() = default;

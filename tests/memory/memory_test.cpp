@@ -68,7 +68,7 @@ TEST(RegionTable, KeysFollowNoPatternWithinATableOrBetweenTables) {
   }
   EXPECT_GT(keys.size(), 190U);
   EXPECT_GT(steps.size(), 190U);
-  EXPECT_EQ(changed_bits, ~0U);
+  EXPECT_EQ(changed_bits, ~kWindowKeyBit);
 }
 
 /// Five pages: writable, read-only, inaccessible, unmapped, writable.

@@ -149,7 +149,7 @@ TEST_F(Responder, AMessageMustBeginWithTheRightOpcodeAndLength) {
            {"no first before a middle", Opcode::send_middle, 0, kMtu},
            {"no first before a last", Opcode::write_last, 4, 4},
            {"a length over 2 GiB", Opcode::read_request, 0x80000001, 0},
-           {"an unsupported opcode", Opcode{0x17}, 0, 4}}) {
+           {"an unsupported opcode", Opcode{0x1c}, 0, 4}}) {
     SCOPED_TRACE(bad.what);
     connect();
     post_receive(buffers(host, 0, 1000));

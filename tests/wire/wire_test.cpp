@@ -146,11 +146,10 @@ TEST(Packet, APayloadOnAnOpcodeWithoutOneIsMalformed) {
 }
 
 TEST(Packet, AnUnknownOpcodeYieldsItsBaseHeader) {
-  const Headers invalidate{
-      .opcode = static_cast<Opcode>(0x17), .destination_queue = 5, .psn = Psn(9)};
-  const Bytes bytes = encoded(invalidate, Bytes(20));
-  EXPECT_EQ(parsed(bytes).headers, invalidate);
-  EXPECT_EQ(traits(invalidate.opcode).family, Family::unsupported);
+  const Headers flush{.opcode = static_cast<Opcode>(0x1c), .destination_queue = 5, .psn = Psn(9)};
+  const Bytes bytes = encoded(flush, Bytes(20));
+  EXPECT_EQ(parsed(bytes).headers, flush);
+  EXPECT_EQ(traits(flush.opcode).family, Family::unsupported);
 }
 
 TEST(Icrc, TheIpIdIsSolvedAtEveryPacketSize) {
