@@ -68,7 +68,7 @@ TEST(RegionTable, KeysFollowNoPatternWithinATableOrBetweenTables) {
   }
   EXPECT_GT(keys.size(), 190U);
   EXPECT_GT(steps.size(), 190U);
-  EXPECT_EQ(changed_bits, ~kWindowKeyBit);
+  EXPECT_EQ(changed_bits, ~memory::kWindowKeyBit);
 }
 
 /// Five pages: writable, read-only, inaccessible, unmapped, writable.
