@@ -139,7 +139,9 @@ void QueuePair::adjust(const Adjustment& adjustment) {
 void QueuePair::drain(bool notify) {
   require(State::ready_to_send, "be drained");
   state_ = State::draining;
-  roles_->sends.hold_from(roles_->requester.sent());
+  // A request that the one before relies on for its acknowledgement counts as begun.
+  const bool one_more = context_.reliable() && roles_->requester.owes_ack_request();
+  roles_->sends.hold_from(roles_->requester.sent() + (one_more ? 1 : 0));
   roles_->owes_drained_event = notify;
   check_drained();
 }
@@ -205,7 +207,7 @@ Status QueuePair::post_send(const SendRequest& request) {
   roles_->sends.push(context_, request);
   if (state_ == State::ready_to_send) return Status::ok;
   if (state_ == State::draining) {
-    roles_->sends.hold_from(roles_->requester.sent());
+    roles_->sends.hold_last();
   } else {
     roles_->completer.flush(Status::flushed);
   }

@@ -25,6 +25,8 @@ class Requester {
 
   Position next() const { return next_.position; }
   Position sent() const { return sent_; }  ///< One past the furthest packet ever sent.
+  /// Whether the last packet left it to the next one to ask for an acknowledgement.
+  bool owes_ack_request() const { return unrequested_ != 0 && next() == sent_; }
   bool waits_for_gpu() const;
 
  private:

@@ -74,7 +74,7 @@ void SendQueue::hold_from(Position sent) {
   for (std::uint64_t index = tail_; index != head_; --index) {
     Work& work = works_[index - 1];
     const bool carried_out = work.packets == 0 && work.error != Status::pending;
-    if (work.held() || work.first < sent || carried_out) return;
+    if (work.first < sent || carried_out) return;
     work.after |= Work::kHeld;
   }
 }

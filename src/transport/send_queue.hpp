@@ -57,6 +57,7 @@ class SendQueue {
 
   /// Holds the requests that have no packet before `sent`, or lets all go on.
   void hold_from(Position sent);
+  void hold_last() { works_[tail_ - 1].after |= Work::kHeld; }
   void release();
   /// Fails, in their turn, the reads and atomics that are queued.
   void refuse_reads();

@@ -5,6 +5,7 @@
 
 #include "wire/icrc.hpp"
 #include "wire/packet.hpp"
+#include "wire/routing_header.hpp"
 
 namespace {
 
@@ -35,6 +36,16 @@ void check_round_trip(const Packet& packet, const Icrc& icrc, std::uint16_t ip_i
   require(icrc.verify(bytes, 1) == ip_id);
 }
 
+// A datagram's receiver finds its length, and for IPv4 a checksum that holds.
+void check_routing_header(const Packet& packet, std::size_t size, std::uint16_t ip_id) {
+  const auto ip = wv::base::IpAddress::parse("255.255.255.254").value_or(wv::base::IpAddress());
+  const RoutingHeader header = routing_header({ip, ip, ip_id}, packet);
+  std::uint32_t sum = 0;
+  for (std::size_t at = 0; at < header.size(); at += 2) sum += load<std::uint16_t>(&header[at]);
+  require(sum % 0xffff == 0 && load<std::uint16_t>(&header[22]) == size + 28);
+  require(load<std::uint16_t>(&routing_header({}, packet)[4]) == size + 8);
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -54,6 +65,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     require(packet_size(packet->headers.opcode, packet->payload.size()) == size);
     check_round_trip(*packet, ipv4, load<std::uint16_t>(&bytes[size - 2]));
     check_round_trip(*packet, ipv6, 0);
+    check_routing_header(*packet, size, load<std::uint16_t>(&bytes[size - 2]));
   }
   return 0;
 }

@@ -1,4 +1,4 @@
-// Arbitrary packets, time steps and posts into a connected queue pair with work outstanding.
+// Arbitrary packets, time steps and posts into a queue pair of any service with work outstanding.
 // Fields are mostly drawn near the values that matter, since no fuzzer guesses a 32-bit key.
 #include <fuzzer/FuzzedDataProvider.h>
 
@@ -15,7 +15,9 @@
 #include <vector>
 
 #include "memory/fake_gpu.hpp"
+#include "memory/window_table.hpp"
 #include "transport/queue_pair.hpp"
+#include "transport/shared_receive_queue.hpp"
 
 namespace wv::test {
 namespace {
@@ -32,16 +34,17 @@ class Guarded {
   static constexpr std::uint32_t kSize = 4096;
   static constexpr std::byte kGuard{0xa5};
 
-  Guarded(memory::RegionTable& regions, Access access, ProtectionDomain domain, bool on_gpu)
-      : key_(regions.add({at(0), kSize, access, domain, on_gpu})),
+  Guarded(memory::RegionTable& regions, Access access, ProtectionDomain domain, bool on_gpu,
+          bool zero_based = false)
+      : iova_(zero_based ? 0 : address_of(&bytes_[kMargin])),
+        key_(regions.add(
+            {address_of(&bytes_[kMargin]), kSize, access, domain, on_gpu, true, iova_})),
         frozen_(access != Access::all || domain != ProtectionDomain{}) {
     std::fill_n(&bytes_[kMargin], kSize, std::byte{});
     before_ = bytes_;
   }
 
-  std::uint64_t at(std::int64_t offset) const {
-    return address_of(&bytes_[kMargin]) + static_cast<std::uint64_t>(offset);
-  }
+  std::uint64_t at(std::int64_t offset) const { return iova_ + static_cast<std::uint64_t>(offset); }
   std::uint32_t key() const { return key_; }
 
   /// From now on nothing may write it.
@@ -63,6 +66,7 @@ class Guarded {
   static constexpr std::size_t kMargin = 256;
   std::vector<std::byte> bytes_ = std::vector<std::byte>(kSize + 2 * kMargin, kGuard);
   std::vector<std::byte> before_;
+  std::uint64_t iova_;
   std::uint32_t key_;
   bool frozen_;
 };
@@ -102,6 +106,7 @@ class Target final : public wire::PacketSink {
       case 4:
         return number(0, 7) == 0 ? deregister() : deliver_raw();
       case 5:
+        return number(0, 3) == 0 ? drain_or_resume() : turn();
       case 6:
       case 7:
         return turn();
@@ -116,7 +121,7 @@ class Target final : public wire::PacketSink {
     turn();
     gpu_.serve();
     jobs_.collect();
-    require(completed_ == posted_, "all work completes");
+    require(completed_ + shared_.size() == posted_, "all work completes");
     require(jobs_.idle() && take_staging(jobs_).size() == detail::kStagingBuffers,
             "all staging buffers come back");
     for (const Guarded& region : memory_) region.check();
@@ -130,6 +135,7 @@ class Target final : public wire::PacketSink {
     // Atomics can make any one byte, but not a run of them.
     require(std::search_n(payload.begin(), payload.end(), 32, Guarded::kGuard) == payload.end(),
             "guard bytes never leave");
+    require(wire::service_of(headers.opcode) == service_, "packets belong to the service");
     if (traits.is_response()) {
       const bool is_nak = headers.syndrome.kind() != wire::AckKind::ack;
       if (headers.psn - expected_ >= 0 || is_nak) expected_ = headers.psn + (is_nak ? 0 : 1);
@@ -145,6 +151,35 @@ class Target final : public wire::PacketSink {
   }
   bool is_wild() { return number(0, 31) == 31; }
   Guarded& region() { return memory_[number(0, 7) == 7 ? number(2, 3) : number(0, 1)]; }
+
+  wire::Service pick_service() {
+    return input_.PickValueInArray({wire::Service::reliable, wire::Service::reliable,
+                                    wire::Service::unreliable, wire::Service::datagram});
+  }
+  std::uint32_t window_key() { return (window_keys_[number(0, 1)] & ~0xffU) | number(0, 1); }
+
+  void drain_or_resume() {
+    const transport::State state = queue_.state();
+    if (state == transport::State::ready_to_send) {
+      queue_.drain(input_.ConsumeBool());
+    } else if (state != transport::State::error) {
+      if (queue_.drained())
+        queue_.adjust({.max_peer_reads = number(0, 4), .max_reads = number(0, 4)});
+      queue_.resume();
+    }
+  }
+
+  const memory::Binding* binding() {
+    const Guarded& in = region();
+    return &bindings_.emplace_back(
+        memory::Binding{.window = window_key(),
+                        .tag = static_cast<std::uint8_t>(number(0, 1)),
+                        .access = static_cast<Access>(15 - number(0, 15)),
+                        .zero_based = number(0, 3) == 3,
+                        .region = in.key(),
+                        .address = in.at(number(0, 64)),
+                        .size = Guarded::kSize - number(0, Guarded::kSize)});
+  }
 
   std::uint32_t size() {
     const std::uint32_t kind = number(0, 3);
@@ -164,18 +199,25 @@ class Target final : public wire::PacketSink {
   }
 
   void post_send() {
-    const auto verb = static_cast<transport::Verb>(number(0, 4));
-    const transport::SendRequest request{
+    auto verb = static_cast<transport::Verb>(number(0, 7));
+    if (!supports(service_, verb) && !is_wild()) verb = transport::Verb::send;
+    transport::SendRequest request{
         .verb = verb,
         .fence = input_.ConsumeBool(),
         .has_immediate = input_.ConsumeBool(),
         .split = input_.ConsumeBool(),
+        .solicited = input_.ConsumeBool(),
+        .invalidates = is_wild(),
+        .immediate = window_key(),
         .local = buffers(verb >= transport::Verb::fetch_add ? 8 : size())};
+    if (verb == transport::Verb::atomic_write) request.local = {};
+    if (verb == transport::Verb::bind) request.binding = binding();
     if (queue_.post_send(request) == Status::ok) ++posted_;
   }
 
   void post_receive() {
-    if (queue_.post_receive({0, buffers(size())}) == Status::ok) ++posted_;
+    const transport::ReceiveRequest request{0, buffers(size())};
+    if ((shares_ ? shared_.post(request) : queue_.post_receive(request)) == Status::ok) ++posted_;
   }
 
   void deregister() {
@@ -188,14 +230,19 @@ class Target final : public wire::PacketSink {
   void deliver_formed() {
     const Guarded& in = region();
     wire::Headers headers{
-        .opcode = static_cast<wire::Opcode>(number(0, is_wild() ? 255 : 0x14)),
+        .opcode = wire::in_service(static_cast<wire::Opcode>(number(0, is_wild() ? 255 : 0x1d)),
+                                   service_),
         .ack_request = input_.ConsumeBool(),
         .syndrome = {input_.ConsumeIntegral<std::uint8_t>()},
         .address = in.at(std::int64_t{number(0, 520)} * 8 - 32 + (is_wild() ? number(1, 7) : 0)),
         .key = is_wild() ? 0 : in.key(),
         .length = is_wild() ? number(0, ~0U) : size(),
+        .immediate = window_key(),
         .operand = number(0, 3),
         .compare = number(0, 3)};
+    if (number(0, 3) == 3) headers.key = window_key();
+    if (service_ == wire::Service::datagram && !is_wild()) headers.key = 0;
+    if (service_ != wire::Service::reliable) expected_ = queue_.next_receive_psn();
     if (is_wild()) headers.address = input_.ConsumeIntegral<std::uint64_t>();
     const wire::OpcodeTraits& traits = wire::traits(headers.opcode);
     const wire::Psn near = traits.is_response() ? kFirst + queue_.progress() : expected_;
@@ -221,8 +268,10 @@ class Target final : public wire::PacketSink {
       jobs_.received(bytes.size());
       bytes = space;
     }
-    if (const std::optional<wire::Packet> packet = wire::parse(bytes))
+    if (const std::optional<wire::Packet> packet = wire::parse(bytes)) {
       queue_.receive(*packet, now_);
+      queue_.receive_datagram(*packet, {});
+    }
   }
 
   void turn() {
@@ -239,14 +288,24 @@ class Target final : public wire::PacketSink {
   FuzzedDataProvider& input_;
   FakeGpu& gpu_;
   std::uint32_t mtu_ = wire::kMinMtu << number(0, 2);
+  wire::Service service_ = pick_service();
+  bool shares_ = input_.ConsumeBool();
   memory::RegionTable regions_;
-  std::array<Guarded, 4> memory_{
-      Guarded(regions_, Access::all, {}, false), Guarded(regions_, Access::all, {}, true),
-      Guarded(regions_, Access::remote_read, {}, false), Guarded(regions_, Access::all, {1}, true)};
+  memory::WindowTable windows_;
+  std::array<std::uint32_t, 2> window_keys_{windows_.add(memory::WindowType::per_domain, {}),
+                                            windows_.add(memory::WindowType::per_queue, {})};
+  std::deque<memory::Binding> bindings_;
+  transport::SharedReceiveQueue shared_{{}, 8, 2};
+  std::array<Guarded, 4> memory_{Guarded(regions_, Access::all, {}, false, input_.ConsumeBool()),
+                                 Guarded(regions_, Access::all, {}, true, input_.ConsumeBool()),
+                                 Guarded(regions_, Access::remote_read, {}, false),
+                                 Guarded(regions_, Access::all, {1}, true)};
   std::deque<std::array<transport::Segment, 2>> lists_;
   memory::JobQueue jobs_;
   transport::CompletionQueue completions_{2048};
-  transport::QueuePair queue_{{8, 8}, regions_, jobs_, completions_, completions_};
+  transport::QueuePair queue_{{8, 8},       regions_,
+                              jobs_,        completions_,
+                              completions_, {service_, 2, shares_ ? &shared_ : nullptr, &windows_}};
   Time now_;
   wire::Psn expected_ = kFirst;  ///< As far as the queue pair's responses show.
   std::size_t posted_ = 0;

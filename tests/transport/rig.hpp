@@ -17,11 +17,14 @@
 #include <vector>
 
 #include "memory/fake_gpu.hpp"
+#include "memory/window_table.hpp"
 #include "transport/queue_pair.hpp"
+#include "transport/shared_receive_queue.hpp"
 
 namespace wv::test {
 
 using Bytes = std::vector<std::byte>;
+using Events = std::vector<transport::Event>;
 using transport::Verb;
 using wire::NakCode;
 using wire::Opcode;
@@ -29,6 +32,7 @@ using wire::Psn;
 using wire::Syndrome;
 
 inline constexpr std::uint32_t kMtu = 256;
+inline constexpr std::uint32_t kNumber = 42;  ///< Of the queue pair under test.
 /// Both directions start here, so every test of more than two packets crosses the wrap.
 inline constexpr Psn kFirst{Psn::kMask - 1};
 
@@ -60,6 +64,7 @@ struct Sent {
   wire::Headers headers;
   Bytes payload;
   wire::PacketSink::Payload kind;
+  std::uint64_t destination;  ///< Of a datagram.
 };
 
 /// Packets as text, such as "write_first 0, ack 3", with sequence numbers counted from `kFirst`.
@@ -84,12 +89,20 @@ inline std::string describe(const std::vector<Sent>& packets) {
                               "ack",
                               "atomic_ack",
                               "compare_swap",
-                              "fetch_add"};
+                              "fetch_add",
+                              "",
+                              "send_last_invalidate",
+                              "send_only_invalidate"};
   constexpr std::array kNaks{"sequence_nak", "invalid_nak", "access_nak", "operation_nak"};
   std::string text;
   for (const Sent& packet : packets) {
     const Syndrome syndrome = packet.headers.syndrome;
-    const char* name = kNames.at(static_cast<std::size_t>(packet.headers.opcode));
+    const Opcode opcode = packet.headers.opcode;
+    std::string name = opcode == Opcode::atomic_write
+                           ? "atomic_write"
+                           : kNames.at(static_cast<std::size_t>(opcode) & 0x1f);
+    if (wire::service_of(opcode) == wire::Service::unreliable) name.insert(0, "uc_");
+    if (wire::service_of(opcode) == wire::Service::datagram) name.insert(0, "ud_");
     if (syndrome.kind() == wire::AckKind::rnr_nak) name = "rnr_nak";
     if (syndrome.kind() == wire::AckKind::nak) name = kNaks.at(syndrome.bits & 0x1f);
     text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name, packet.headers.psn - kFirst);
@@ -99,7 +112,12 @@ inline std::string describe(const std::vector<Sent>& packets) {
 
 class Rig : public testing::Test, public wire::PacketSink {
  protected:
-  Rig() { gpu.attach(jobs); }
+  explicit Rig(wire::Service service = wire::Service::reliable, bool shares = false,
+               std::uint32_t number = kNumber)
+      : queue({.sends = 16, .receives = 4}, regions, jobs, completions, completions,
+              {service, number, shares ? &shared : nullptr, &windows}) {
+    gpu.attach(jobs);
+  }
 
   /// Sets the queue pair up afresh, from the three sets of attributes below.
   void connect() {
@@ -187,6 +205,16 @@ class Rig : public testing::Test, public wire::PacketSink {
     ASSERT_EQ(queue.post_receive({++posted_, local}), Status::ok);
   }
 
+  void post_shared(std::uint32_t size) {
+    ASSERT_EQ(shared.post({++posted_, buffers(pool, 0, size)}), Status::ok);
+  }
+
+  Events raised() {
+    Events events;
+    for (transport::Event event{}; queue.take_event(event);) events.push_back(event);
+    return events;
+  }
+
   /// New completions as text, such as "1 ok, 2 flushed". The last stays in `completion`.
   std::string completed() {
     std::string text;
@@ -199,9 +227,10 @@ class Rig : public testing::Test, public wire::PacketSink {
 
   bool send(const wire::Headers& headers, std::span<const std::byte> payload,
             Payload kind) override {
-    sent.push_back({headers, {payload.begin(), payload.end()}, kind});
+    sent.push_back({headers, {payload.begin(), payload.end()}, kind, destination_});
     return false;
   }
+  void aim(std::uint64_t destination) override { destination_ = destination; }
 
   transport::Protection protection;
   transport::ReceiveAttributes receiving{.peer_queue = 77, .first_psn = kFirst, .mtu = kMtu};
@@ -212,8 +241,11 @@ class Rig : public testing::Test, public wire::PacketSink {
   memory::JobQueue jobs;
   Memory host = add_memory(false);
   Memory device = add_memory(true);
+  memory::WindowTable windows;
+  transport::SharedReceiveQueue shared{{5}, 4, 2};
+  Memory pool = add_memory(false, Access::all, shared.domain());
   transport::CompletionQueue completions{64};
-  transport::QueuePair queue{{.sends = 16, .receives = 4}, regions, jobs, completions, completions};
+  transport::QueuePair queue;
   Time now;
   std::vector<Sent> sent;
   transport::Completion completion;
@@ -221,6 +253,7 @@ class Rig : public testing::Test, public wire::PacketSink {
  private:
   std::deque<transport::Segment> segments_;
   std::uint64_t posted_ = 0;
+  std::uint64_t destination_ = 0;
 };
 
 class Connected : public Rig {

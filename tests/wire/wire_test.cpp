@@ -5,6 +5,7 @@
 #include "wire/icrc.hpp"
 #include "wire/packet.hpp"
 #include "wire/reference.hpp"
+#include "wire/routing_header.hpp"
 
 namespace wv::wire {
 namespace {
@@ -39,7 +40,8 @@ class SoftRoceCapture : public testing::TestWithParam<std::string> {};
 
 INSTANTIATE_TEST_SUITE_P(Golden, SoftRoceCapture,
                          testing::Values("rc_pingpong", "rc_pingpong_ipv6", "write_imm", "read",
-                                         "atomic_fetch_add", "atomic_cmp_swap", "rdma_cm_rping"),
+                                         "atomic_fetch_add", "atomic_cmp_swap", "rdma_cm_rping",
+                                         "uc_pingpong", "ud_pingpong"),
                          [](const auto& each) { return each.param; });
 
 TEST_P(SoftRoceCapture, EveryPacketEncodesAgainToTheSameBytes) {
@@ -96,6 +98,44 @@ TEST(Packet, FieldsLieWhereTheSpecificationPutsThem) {
             "1300ffff000102030004050611121314151617182122232451525354555657586162636465666768");
   headers.opcode = Opcode::atomic_acknowledge;
   EXPECT_EQ(hex_of(headers, 0), "1200ffff0001020300040506620708095152535455565758");
+  headers.opcode = Opcode::send_only_invalidate;
+  EXPECT_EQ(hex_of(headers, 0), "1700ffff000102030004050641424344");
+  headers.opcode = Opcode::atomic_write;
+  EXPECT_EQ(hex_of(headers, 8), "1d00ffff000102030004050611121314151617182122232431323334");
+  headers.opcode = Opcode::datagram_send_only_immediate;
+  headers.source_queue = 0x717273;
+  EXPECT_EQ(hex_of(headers, 0), "6500ffff0001020300040506212223240071727341424344");
+}
+
+TEST(Packet, SoftRocesUnreliablePacketsMeanWhatWasSent) {
+  const auto connected = golden("uc_pingpong");
+  const Opcode opcode = parsed(connected.at(0).payload()).headers.opcode;
+  EXPECT_EQ(opcode, in_service(Opcode::send_first, Service::unreliable));
+  EXPECT_TRUE(traits(opcode).family == Family::send && traits(opcode).first);
+
+  const auto datagrams = golden("ud_pingpong");
+  const Packet datagram = parsed(datagrams.at(0).payload());
+  EXPECT_EQ(service_of(datagram.headers.opcode), Service::datagram);
+  EXPECT_EQ(datagram.headers.key, 0x11111111U);
+  EXPECT_EQ(datagram.headers.source_queue, 0x14U);
+  EXPECT_EQ(datagram.payload.size(), 512U);
+}
+
+TEST_P(SoftRoceCapture, TheRoutingHeaderEndsWithTheIpHeaderThatWasOnTheWire) {
+  for (const IpPacket& seen : golden(GetParam())) {
+    const std::uint32_t first = std::uint32_t{seen.word_at(0)} << 16 | seen.word_at(2);
+    const RoutingHeader header = routing_header(
+        {.source = seen.source().ip,
+         .destination = seen.destination().ip,
+         .ip_id = seen.id(),
+         .hop_limit = static_cast<std::uint8_t>(seen.bytes[seen.is_v4() ? 8 : 7]),
+         .traffic_class = static_cast<std::uint8_t>(first >> (seen.is_v4() ? 16 : 20)),
+         .flow_label = first},
+        parsed(seen.payload()));
+    Bytes expected(header.size());
+    std::ranges::copy_backward(std::span(seen.bytes).first(seen.udp_start()), expected.end());
+    EXPECT_EQ(test::copy_of(header), expected);
+  }
 }
 
 TEST(Packet, PaddingIsNotPartOfThePayload) {

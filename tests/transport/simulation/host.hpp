@@ -36,6 +36,7 @@ class Host {
       : random_(random),
         out_(out),
         in_(in),
+        drain_chance_(random.pick({0.0, 0.0, 0.05})),
         stall_chance_(random.pick({0.0, 0.01, 0.1})),
         serve_gap_(random.pick<Duration>({Duration(3'000), Duration(50'000), Duration(900'000)})) {
     if (has_gpu) gpu_.emplace().attach(jobs);
@@ -60,7 +61,7 @@ class Host {
     if (arena.on_gpu && random_.chance(0.3)) {
       jobs.cancel(arena.address(), arena.bytes.size());
       for (End& end : ends) {
-        if (end.queue.idle()) continue;
+        if (end.queue.idle() && !end.queue.may_have_jobs()) continue;
         end.queue.fail(Status::gpu_stalled);
         end.inbound.allow_lost_jobs();
         end.outbound.allow_failure();
@@ -117,7 +118,9 @@ class Host {
     for (End& end : ends) {
       end.inbound.post_receives(end.queue, now);
       end.outbound.post_sends(end.queue, now);
+      drain_or_resume(end.queue);
       sent += end.queue.transmit(out_, now);
+      if (end.queue.drained()) ++sent;  // The next pass may resume it.
     }
     out_.flush(now);
     jobs.announce();
@@ -135,6 +138,15 @@ class Host {
     wake_ = jobs.idle() ? kNever : now + std::chrono::milliseconds(10);
     if (sent != 0) wake_ = now;
     if (next_serve_ == kNever) schedule_gpu(now);
+  }
+
+  /// Wherever a drain falls, it must change nothing but the timing.
+  void drain_or_resume(transport::QueuePair& queue) {
+    if (queue.state() == transport::State::ready_to_send) {
+      if (random_.chance(drain_chance_)) queue.drain(false);
+    } else if (queue.state() == transport::State::draining) {
+      if (random_.chance(queue.drained() ? 0.5 : 0.02)) queue.resume();
+    }
   }
 
   void receive(Time now) {
@@ -217,6 +229,7 @@ class Host {
   Bytes spare_space_ = Bytes(kBatchBytes);
   Time wake_ = kNever;
 
+  double drain_chance_;
   double stall_chance_;
   Duration serve_gap_;
   Time next_serve_ = kNever;
