@@ -38,6 +38,7 @@ class Receiver {
 
   /// `local` is what `socket` is bound to.
   Received receive(int socket, const base::SocketAddress& local, std::span<std::byte> buffer);
+  const base::SocketAddress& destination() const { return destination_; }
 
  private:
   /// The most that Linux puts into one batch, whoever sends it.

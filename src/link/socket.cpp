@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "link/route.hpp"
+#include "wire/packet.hpp"
 
 namespace wv::link {
 namespace {
@@ -126,6 +127,33 @@ FileDescriptor open_udp_socket(bool ipv4) {
 FileDescriptor open_sending_socket(const Interface& interface) {
   FileDescriptor socket = open_roce_socket(interface.ip.is_v4());
   if (const int error = try_bind(socket, interface, 0)) fail_to_bind(interface, 0, error);
+  // IPv4 multicast leaves by the interface that has the bound address.
+  if (!interface.ip.is_v4()) {
+    set_option(socket.get(), IPPROTO_IPV6, IPV6_MULTICAST_IF, static_cast<int>(interface.index));
+  }
+  return socket;
+}
+
+FileDescriptor open_group_socket(const Interface& interface, const base::IpAddress& group,
+                                 std::uint64_t receive_buffer) {
+  const bool ipv4 = group.is_v4();
+  FileDescriptor socket = open_udp_socket(ipv4);
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(receive_buffer / 2));
+  // Otherwise it would also hear the group on interfaces where someone else has joined.
+  if (ipv4) set_option(socket.get(), IPPROTO_IP, IP_MULTICAST_ALL, 0);
+  if (!ipv4) set_option(socket.get(), SOL_UDP, UDP_NO_CHECK6_RX, 1);
+  group_req request{.gr_interface = interface.index, .gr_group = {}};
+  const socklen_t length =
+      base::SocketAddress{group, wire::kRocePort}.to_native(request.gr_group, interface.index);
+  if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&request.gr_group), length) != 0 ||
+      setsockopt(socket.get(), ipv4 ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP, &request,
+                 sizeof request) != 0) {
+    fail(
+        "cannot join the multicast group {} on {}: {}. Stop whatever has UDP port {} on every "
+        "address, such as Soft-RoCE.",
+        group.to_string(), interface.name, base::error_text(), wire::kRocePort);
+  }
   return socket;
 }
 

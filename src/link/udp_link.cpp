@@ -1,10 +1,12 @@
 #include "link/udp_link.hpp"
 
 #include <netinet/udp.h>
+#include <sys/epoll.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "link/fault_injector.hpp"
 #include "link/socket.hpp"
 
@@ -68,6 +70,39 @@ UdpLink::Received UdpLink::receive(std::span<std::byte> buffer) {
 
 UdpLink::Received UdpLink::receive_returned(const Route& route, std::span<std::byte> buffer) {
   return receiver_.receive(route.descriptor(), route.source(), buffer);
+}
+
+void UdpLink::join(const base::IpAddress& group) {
+  if (!group_poller_) group_poller_ = base::FileDescriptor(epoll_create1(EPOLL_CLOEXEC));
+  base::FileDescriptor socket = open_group_socket(interface_, group, receive_buffer_);
+  epoll_event event{.events = EPOLLIN, .data = {.fd = socket.get()}};
+  if (!group_poller_ || epoll_ctl(group_poller_.get(), EPOLL_CTL_ADD, socket.get(), &event) != 0) {
+    base::fail("cannot watch a multicast socket: {}; raise `ulimit -n`", base::error_text());
+  }
+  groups_.push_back({group, std::move(socket)});
+}
+
+void UdpLink::leave(const base::IpAddress& group) {
+  const auto found = std::ranges::find(groups_, group, &Group::ip);
+  if (found == groups_.end()) return;
+  epoll_ctl(group_poller_.get(), EPOLL_CTL_DEL, found->socket.get(), nullptr);
+  groups_.erase(found);
+}
+
+UdpLink::Received UdpLink::receive_multicast(std::span<std::byte> buffer) {
+  epoll_event event{};
+  if (epoll_wait(group_poller_.get(), &event, 1, 0) != 1) return {};
+  const int socket = event.data.fd;
+  const auto group =
+      std::ranges::find(groups_, socket, [](const Group& each) { return each.socket.get(); });
+  return receiver_.receive(socket, {group->ip, wire::kRocePort}, buffer);
+}
+
+void UdpLink::close_inherited() {
+  socket_ = {};
+  group_poller_ = {};
+  for (base::FileDescriptor& socket : sending_sockets_) socket = {};
+  for (Group& group : groups_) group.socket = {};
 }
 
 }  // namespace wv::link

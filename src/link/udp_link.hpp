@@ -67,17 +67,37 @@ class UdpLink {
   /// The same on the socket that `route` sends from, where only `return_route` answers arrive.
   Received receive_returned(const Route& route, std::span<std::byte> buffer);
 
+  /// Receives what is sent to an IP multicast group, on the RoCE port. Throws `Error`.
+  void join(const base::IpAddress& group);
+  void leave(const base::IpAddress& group);
+  bool has_groups() const { return !groups_.empty(); }
+  /// Readable when `receive_multicast` has something. Negative until the first `join`.
+  int group_descriptor() const { return group_poller_.get(); }
+  Received receive_multicast(std::span<std::byte> buffer);
+  /// Where the packets of the last receive call were sent.
+  const base::IpAddress& destination() const { return receiver_.destination().ip; }
+
+  /// In the child of a fork, which must not keep the parent's port taken.
+  void close_inherited();
+
   /// The link's share: packets, calls that moved any, send errors and malformed packets.
   const NicCounters& counters() const { return counters_; }
 
  private:
   UdpLink(Interface interface, base::FileDescriptor socket, std::shared_ptr<CaptureFile> capture);
 
+  struct Group {
+    base::IpAddress ip;
+    base::FileDescriptor socket;
+  };
+
   Interface interface_;
   base::FileDescriptor socket_;
   base::SocketAddress local_;
   std::uint64_t receive_buffer_;
   std::array<base::FileDescriptor, kLaneMask + 1> sending_sockets_;  ///< By the peer's lane.
+  std::vector<Group> groups_;
+  base::FileDescriptor group_poller_;
   NicCounters counters_;
   std::unique_ptr<Capture> capture_;
   std::unique_ptr<FaultInjector> faults_;

@@ -10,14 +10,6 @@ using transport::State;
 constexpr std::uint32_t kSendRequests = 2048;
 constexpr std::uint8_t kShortestTimeout = 10;  // 4.2 ms, which outlasts most scheduling delays.
 
-/// As many packets as the receiving socket holds, but no more bytes than keep a lane busy.
-std::uint32_t window_for(std::uint64_t receive_buffer, std::uint32_t mtu) {
-  constexpr std::uint64_t kSocketOverhead = 1280;  // What the kernel charges on top of a packet.
-  const std::uint64_t enough = std::min((2U << 20) / mtu, 1024U);
-  return static_cast<std::uint32_t>(
-      std::clamp<std::uint64_t>(receive_buffer / (mtu + kSocketOverhead), 4, enough));
-}
-
 }  // namespace
 
 Connection::Connection(const LaneResources& lane, const Identity& identity,
@@ -38,7 +30,8 @@ void Connection::establish(const link::Route& route, const Address& peer, std::u
   peer_is_warpverbs_ = peer.is_warpverbs();
   mtu_ = mtu;
   // Read responses fill this end's socket. A foreign peer is taken to have Linux's stock buffer.
-  const std::uint64_t theirs = peer_is_warpverbs_ ? peer.extension().receive_buffer : 212'992;
+  const std::uint64_t theirs =
+      peer_is_warpverbs_ ? peer.extension().receive_buffer : kStockReceiveBuffer;
   window_ = window_for(std::min(theirs, lane_.link.receive_buffer()), mtu);
   std::uint8_t timeout_code = kShortestTimeout;
   while (timeout_code < 18 && transport::timeout_duration(timeout_code) < 3 * round_trip) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -19,6 +20,16 @@ struct LaneResources {
   link::UdpLink& link;
   NicCounters& counters;
 };
+
+inline constexpr std::uint64_t kStockReceiveBuffer = 212'992;  ///< What Linux grants by default.
+
+/// As many packets as the receiving socket holds, but no more bytes than keep a lane busy.
+inline std::uint32_t window_for(std::uint64_t receive_buffer, std::uint32_t mtu) {
+  constexpr std::uint64_t kSocketOverhead = 1280;  // What the kernel charges on top of a packet.
+  const std::uint64_t enough = std::min((2U << 20) / mtu, 1024U);
+  return static_cast<std::uint32_t>(
+      std::clamp<std::uint64_t>(receive_buffer / (mtu + kSocketOverhead), 4, enough));
+}
 
 /// Whatever a lane drives under one queue number. Calls need the lane's lock.
 class Endpoint {

@@ -122,6 +122,16 @@ bool Lane::receive(Time now) {
   return receiving_ = packets != 0;
 }
 
+bool Lane::receive_multicast(Time now) {
+  std::size_t calls = 0;
+  for (; calls < kPacketsPerPoll; ++calls) {
+    const link::UdpLink::Received received = link_->receive_multicast(buffer_);
+    if (received.bytes == 0) break;
+    dispatch(received.arrivals, now);
+  }
+  return calls != 0;
+}
+
 void Lane::receive_returned(const link::Route& route, Time now) {
   for (std::size_t i = 0; i < kPacketsPerPoll; ++i) {
     const link::UdpLink::Received received = link_->receive_returned(route, buffer_);
@@ -167,10 +177,22 @@ bool Lane::poll(Time now, std::uint32_t looks) {
   bool worked = false;
   for (; looks != 0 && !worked; --looks) {
     worked = link_ ? receive(now) : feed_->poll(*this, now);
+    if (link_ && link_->has_groups()) [[unlikely]]
+      worked |= receive_multicast(now);
     worked |= jobs_.collect();
     worked |= answer_rings();
     worked |= take_slots(now);
   }
+  return advance(now) || worked;
+}
+
+bool Lane::transmit(Time now) {
+  answer_rings();
+  return advance(now);
+}
+
+bool Lane::advance(Time now) {
+  bool worked = false;
   for (Endpoint* endpoint : active_) worked |= endpoint->advance(now);
   if (link_) link_->flush();
   jobs_.recycle();

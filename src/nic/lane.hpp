@@ -30,12 +30,16 @@ class Lane {
   /// While nothing is new it looks up to `looks` times, in a loop far tighter than the caller's.
   bool poll(Time now, std::uint32_t looks = 1);
 
+  /// The sending half of `poll`, for a thread that has just posted.
+  bool transmit(Time now);
+
   /// The latest time for the next `poll` if no packet or ring comes first. `quiet` is how long
   /// nothing has happened: what cannot wake a thread is looked at ever less often.
   Time next_poll(Time now, Duration quiet) const;
 
   /// Readable when something has come. Call `arm`, then `poll`, before sleeping on it.
   int descriptor() const { return link_ ? link_->descriptor() : feed_->descriptor(); }
+  int group_descriptor() const { return link_ ? link_->group_descriptor() : -1; }
   void arm() {
     if (feed_) feed_->arm();
   }
@@ -66,6 +70,8 @@ class Lane {
 
  private:
   bool receive(Time now);
+  bool receive_multicast(Time now);
+  bool advance(Time now);
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
   bool answer_rings();
   bool take_slots(Time now);

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <utility>
@@ -14,6 +15,10 @@ namespace {
 
 /// How long after the application last polled the progress thread takes over again.
 constexpr Duration kStandBack = std::chrono::milliseconds(1);
+
+/// The same after a `drive`. With few cores, this thread's own waking can cause such a gap.
+constexpr Duration kDriveGap = std::chrono::microseconds(5);
+constexpr Duration kShortestNap = std::chrono::microseconds(50);
 
 /// A few microseconds' worth, which is how late a timer or a `Hold` can then be.
 constexpr std::uint32_t kLooksWhileQuiet = 16;
@@ -34,6 +39,7 @@ Progress::Hold::Hold(Progress& progress) : progress_(progress) {
 }
 
 Progress::Hold::~Hold() {
+  progress_.groups_.store(progress_.lane_.group_descriptor());
   progress_.mutex_.unlock();
   if (progress_.rest_.load() == Rest::asleep) progress_.wake();
 }
@@ -57,7 +63,10 @@ Progress::~Progress() {
 }
 
 void Progress::wake() {
-  if (rest_.exchange(Rest::none) != Rest::none) ::eventfd_write(alarm_.get(), 1);
+  // Unlike `eventfd_write` this is no cancellation point, where the wake-up would be lost.
+  constexpr eventfd_t kOne = 1;
+  if (rest_.exchange(Rest::none) != Rest::none)
+    ::syscall(SYS_write, alarm_.get(), &kOne, sizeof kOne);
 }
 
 void Progress::ring(Endpoint& endpoint) {
@@ -65,10 +74,10 @@ void Progress::ring(Endpoint& endpoint) {
   if (rest_.load() == Rest::asleep) wake();
 }
 
-bool Progress::try_poll(Time now) {
+bool Progress::try_poll(Time now, std::uint32_t looks) {
   if (holders_.load(std::memory_order_relaxed) != 0 || !mutex_.try_lock()) return false;
   // After work there is often more to send, which must not wait for news.
-  const bool worked = lane_.poll(now, scarce_ || busy_ ? 1 : kLooksWhileQuiet);
+  const bool worked = lane_.poll(now, busy_ ? 1 : looks);
   busy_ = worked;
   mutex_.unlock();
   if (worked) news_.announce();
@@ -77,25 +86,69 @@ bool Progress::try_poll(Time now) {
 
 bool Progress::assist(Time now) {
   if (!scarce_) return false;
-  assisted_.store(now, std::memory_order_relaxed);
-  const bool worked = try_poll(now);
+  lease_.store(now + kStandBack, std::memory_order_relaxed);
+  const bool worked = try_poll(now, 1);
   // That thread chose how long to sleep before this work was done.
   if (worked && rest_.load() == Rest::asleep) wake();
   if (!worked) std::this_thread::yield();
   return worked;
 }
 
+bool Progress::drive(bool again) {
+  if (again) lease_.store(kNever, std::memory_order_relaxed);
+  const Time start = now();
+  const bool worked = try_poll(start, 1);
+  if (again) {
+    lease_.store((worked ? now() : start) + (scarce_ ? kShortestNap : kDriveGap),
+                 std::memory_order_relaxed);
+  }
+  if (worked && rest_.load() == Rest::asleep) wake();
+  if (!worked && again && scarce_) std::this_thread::yield();
+  return worked;
+}
+
+void Progress::send(Endpoint& endpoint) {
+  lane_.ring(endpoint);
+  if (holders_.load(std::memory_order_relaxed) == 0 && mutex_.try_lock()) {
+    lane_.transmit(now());
+    mutex_.unlock();
+  }
+  if (rest_.load() == Rest::asleep) wake();  // It has a new deadline.
+}
+
 void Progress::stand_down() {
-  if (!scarce_) return;
-  assisted_.store({});
+  lease_.store({});
   if (rest_.load() == Rest::standing_back) wake();
 }
 
+void Progress::close_inherited() {
+  alarm_ = {};
+  lane_.link().close_inherited();
+}
+
+/// Nothing says when a driver has left, so the thread looks now and then. The longer it has not
+/// been needed, the less often, which keeps the time lost to an eighth.
+void Progress::stand_back(Time time, Duration undisturbed) {
+  const Duration nap = std::min(undisturbed / 8, kStandBack);
+  if (!scarce_ && nap < kShortestNap) {
+    while (now() < time + kDriveGap / 2) {
+    }
+    return;
+  }
+  rest_.store(Rest::standing_back);
+  const Time lease = lease_.load();
+  const Time until = time + std::max(nap, kShortestNap);
+  rest(Rest::standing_back, lease <= time     ? time
+                            : lease == kNever ? until
+                                              : std::max(lease, until));
+}
+
 void Progress::rest(Rest kind, Time until) {
-  std::array<pollfd, 2> events{{{alarm_.get(), POLLIN, 0}, {socket_, POLLIN, 0}}};
+  std::array<pollfd, 3> events{
+      {{alarm_.get(), POLLIN, 0}, {socket_, POLLIN, 0}, {groups_.load(), POLLIN, 0}}};
   const Duration time = until == kNever ? Duration() : std::max(until - now(), Duration());
   const timespec limit{time.count() / 1'000'000'000, time.count() % 1'000'000'000};
-  ::ppoll(events.data(), kind == Rest::asleep ? 2 : 1, until == kNever ? nullptr : &limit, nullptr);
+  ::ppoll(events.data(), kind == Rest::asleep ? 3 : 1, until == kNever ? nullptr : &limit, nullptr);
   rest_.store(Rest::none);
   eventfd_t count = 0;
   if (events[0].revents != 0) ::eventfd_read(alarm_.get(), &count);
@@ -103,14 +156,14 @@ void Progress::rest(Rest kind, Time until) {
 
 void Progress::run() {
   Time last_work{};
+  Time last_needed = now();
   while (!stopping_.load(std::memory_order_relaxed)) {
     const Time time = now();
-    if (scarce_ && time < assisted_.load(std::memory_order_relaxed) + kStandBack) {
-      rest_.store(Rest::standing_back);
-      rest(Rest::standing_back, assisted_.load() + kStandBack);
+    if (time < lease_.load(std::memory_order_relaxed)) {
+      stand_back(time, time - last_needed);
       last_work = time;
-    } else if (try_poll(time)) {
-      last_work = now();
+    } else if (try_poll(time, scarce_ ? 1 : kLooksWhileQuiet)) {
+      last_needed = last_work = now();
     } else if (time - last_work < settings_.spin) {
       if (scarce_) std::this_thread::yield();
     } else {

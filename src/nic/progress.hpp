@@ -39,6 +39,7 @@ class News {
 ///
 /// With cores to spare, that thread does everything. When cores are `scarce` it would fight the
 /// application for one, so a thread that waits polls the lane itself, and this one stands back.
+/// It also stands back, whatever the cores, for a thread that `drive`s.
 class Progress {
  public:
   /// Sole use of the lane, ahead of the polling threads. Leaving it lets them see what changed.
@@ -48,6 +49,7 @@ class Progress {
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
     ~Hold();
+    Lane& operator*() const { return progress_.lane_; }
     Lane* operator->() const { return &progress_.lane_; }
 
    private:
@@ -65,8 +67,16 @@ class Progress {
 
   /// One spin of a thread that waits. Returns whether that thread did any of the lane's work.
   bool assist(Time now);
+  /// One poll by a thread that may leave at any moment without a word, as those of verbs do.
+  /// `again` says that it will probably be back at once. Returns as `assist`.
+  bool drive(bool again);
+  /// Like `ring`, but the caller sends the work itself unless the lane is taken.
+  void send(Endpoint& endpoint);
   /// The waiting thread is about to sleep, so the progress thread must take over.
   void stand_down();
+
+  /// In the child of a fork, which has no progress thread. Nothing else may be called after it.
+  void close_inherited();
 
   News& news() const { return news_; }
   const Settings& settings() const { return settings_; }
@@ -75,7 +85,8 @@ class Progress {
   enum class Rest : std::uint8_t { none, asleep, standing_back };
 
   void run();
-  bool try_poll(Time now);
+  bool try_poll(Time now, std::uint32_t looks);
+  void stand_back(Time time, Duration undisturbed);
   void rest(Rest kind, Time until);
   void wake();
 
@@ -84,13 +95,14 @@ class Progress {
   const bool scarce_;
   Lane lane_;
   const int socket_;
+  std::atomic<int> groups_{-1};  ///< The link's, as of the last `Hold`.
   base::FileDescriptor alarm_;
   std::mutex mutex_;
   bool busy_ = false;  ///< The last poll had work. Guarded by the mutex.
   std::atomic<std::uint32_t> holders_{0};
   std::atomic<bool> stopping_{false};
   alignas(64) std::atomic<Rest> rest_{Rest::none};
-  alignas(64) std::atomic<Time> assisted_{};
+  alignas(64) std::atomic<Time> lease_{};  ///< Until then, the application does the polling.
   std::thread thread_;
 };
 

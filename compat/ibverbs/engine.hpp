@@ -1,0 +1,56 @@
+#pragma once
+
+#include "ibverbs/queue_pair.hpp"
+#include "nic/endpoint.hpp"
+#include "transport/queue_pair.hpp"
+
+namespace wv::ibverbs {
+
+/// A queue pair as the lane sees it: it feeds the transport from the rings, and turns what comes
+/// out into completions and events. Calls need the lane's lock.
+class Engine final : public nic::Endpoint, private wire::PacketSink {
+ public:
+  Engine(const nic::LaneResources& lane, QueuePair& pair);
+
+  transport::QueuePair& transport() { return transport_; }
+  /// For a datagram queue pair, any route from the socket that it is to use.
+  void set_route(const link::Route& route) { route_ = route; }
+  /// Forgets all work, and the completions that nobody has polled. Needs both rings' locks too.
+  void reset();
+  /// The same for good: it reports nothing more.
+  void close();
+  /// Hands the transport what has been posted. Returns whether there was anything.
+  bool submit();
+
+  void receive(const link::Arrival& arrival, Time now) override;
+  bool advance(Time now) override;
+  bool report() override;
+  bool idle() const override { return transport_.idle(); }
+  Time deadline() const override { return transport_.deadline(); }
+  bool may_have_jobs() const override { return transport_.may_have_jobs(); }
+  void fail(Status cause) override { transport_.fail(cause); }
+
+ private:
+  bool send(const wire::Headers& headers, std::span<const std::byte> payload,
+            Payload kind) override {
+    return lane_.link.send(route_, headers, payload, kind);
+  }
+  void aim(std::uint64_t destination) override;
+  bool submit_receives();
+  bool deliver_send(const transport::Completion& completion);
+  bool deliver_receive(const transport::Completion& completion);
+  void forget_completions();
+  void publish_state();
+
+  const nic::LaneResources lane_;
+  QueuePair& pair_;
+  const std::uint32_t scope_;
+  transport::CompletionQueue completions_;
+  transport::QueuePair transport_;
+  transport::State published_ = transport::State::reset;
+  link::Route route_;
+  Time now_{};
+  bool closed_ = false;
+};
+
+}  // namespace wv::ibverbs
