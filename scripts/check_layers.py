@@ -5,15 +5,16 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["base", "wire", "cuda", "memory", "transport", "link", "nic", "gpu", "api", "world"]
+LAYERS = ["base", "wire", "cuda", "memory", "transport", "cm", "link", "nic", "gpu", "api", "world"]
+WITHOUT_IO = {"transport", "cm"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 
-# The transport is handed packets and time. It may include only what is listed here, so that a
+# These are handed packets and time. They may include only what is listed here, so that a
 # socket, a thread or CUDA cannot arrive through a header that nobody thought to forbid.
 TRANSPORT_INCLUDES = re.compile(
-    r"(transport|wire|memory|warpverbs)/.*|base/(clock|fail|ring)\.hpp"
+    r"(transport|cm|wire|memory|warpverbs)/.*|base/(clock|fail|ip_address|ring)\.hpp"
     r"|algorithm|array|bit|chrono|compare|concepts|cmath|cstddef|cstdint|cstring|deque|functional"
-    r"|limits|map|memory|numeric|optional|ranges|span|string|string_view|tuple|type_traits"
+    r"|limits|map|memory|numeric|optional|ranges|set|span|string|string_view|tuple|type_traits"
     r"|unordered_map|utility|variant|vector"
 )
 TRANSPORT_MAY_NOT_SAY = re.compile(
@@ -31,8 +32,8 @@ def include_fault(layer: str | None, header: str) -> str | None:
             return f"a public header may not include {header}"
         if LAYERS.index(folder) > LAYERS.index(layer):
             return f"{layer} may not include {header}, which is in a later layer"
-    if layer == "transport" and not TRANSPORT_INCLUDES.fullmatch(header):
-        return f"the transport may not include {header}; see TRANSPORT_INCLUDES"
+    if layer in WITHOUT_IO and not TRANSPORT_INCLUDES.fullmatch(header):
+        return f"{layer} may not include {header}; see TRANSPORT_INCLUDES"
     return None
 
 
@@ -41,8 +42,8 @@ def faults_in(path: Path, layer: str | None) -> Iterator[str]:
         code = line.split("//")[0]
         if (included := INCLUDE.match(code)) and (fault := include_fault(layer, included[1])):
             yield f"{path}:{number}: {fault}"
-        if layer == "transport" and TRANSPORT_MAY_NOT_SAY.search(code):
-            yield f"{path}:{number}: the transport has no clock and no threads"
+        if layer in WITHOUT_IO and TRANSPORT_MAY_NOT_SAY.search(code):
+            yield f"{path}:{number}: {layer} has no clock and no threads"
 
 
 def all_faults(root: Path) -> Iterator[str]:

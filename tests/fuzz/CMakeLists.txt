@@ -30,6 +30,7 @@ target_link_libraries(wv_world_parsers PUBLIC wv_base)
 set(packet_fuzzer_links wv_wire)
 set(bootstrap_fuzzer_links wv_world_parsers)
 set(transport_fuzzer_links wv_transport)
+set(cm_fuzzer_links wv_cm)
 
 add_custom_target(fuzzers)
 foreach(source IN LISTS sources)
