@@ -22,7 +22,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kVerbs = "libibverbs.so.1";
-constexpr std::array kLibraries = {kVerbs, "libibverbs.so", "libwarpverbs-overlay.so"};
+constexpr std::array kLibraries = {kVerbs, "libibverbs.so", "librdmacm.so.1", "librdmacm.so",
+                                   "libwarpverbs-overlay.so"};
 constexpr const char* kThisProgram = "/proc/self/exe";
 
 fs::path find_drop_in() {
