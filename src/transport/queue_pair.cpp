@@ -171,7 +171,7 @@ void QueuePair::on_send_failure(Status status) {
   roles_->completer.flush(status);
 }
 
-/// Rule: a refusal that no receive reports is an event.
+/// Rule: a refusal that is no fault of a receive is an event.
 void QueuePair::on_refusal(Status status) {
   if (state_ == State::error) return;
   if (status != Status::refused_request) return enter_error(status, Status::flushed, status);

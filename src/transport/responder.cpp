@@ -18,6 +18,7 @@ void Responder::receive(const wire::Packet& packet, Time now) {
 
   const Verdict verdict = execute(packet);
   if (verdict == Verdict::not_ready) return answer_not_ready(now);
+  if (verdict == Verdict::denied) return deny(wire::traits(packet.headers.opcode));
   if (verdict != Verdict::accepted) return refuse(verdict);
   nak_outstanding_ = false;
   rnr_naks_in_a_row_ = 0;
@@ -226,6 +227,19 @@ void Responder::answer_not_ready(Time now) {
   nak_outstanding_ = true;  // The packets behind this one are no new gap.
   retirer_.nak(expected_, wire::Syndrome::rnr_nak(static_cast<std::uint8_t>(timer)));
   retirer_.on_retry(expected_, now);  // That NAK can itself be held up by the GPU.
+}
+
+void Responder::deny(const wire::OpcodeTraits& traits) {
+  Access wanted = Access::remote_write;
+  if (traits.family == Family::read) wanted = Access::remote_read;
+  if (traits.family == Family::atomic) wanted = Access::remote_atomic;
+  // Rule: an operation that the queue pair itself has switched off is invalid, whatever its key.
+  if (!allows(context_.protection.access, wanted)) return refuse(Verdict::invalid);
+  if (traits.immediate && receives_.current() != nullptr) {
+    receives_.fill();
+    retirer_.complete_receive({.status = Status::remote_access_error, .was_write = true});
+  }
+  refuse(Verdict::denied);
 }
 
 void Responder::refuse(Verdict verdict) {

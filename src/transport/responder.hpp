@@ -62,6 +62,7 @@ class Responder {
   Verdict begin_atomic(const wire::Headers& request);
   Verdict begin_atomic_write(const wire::Packet& packet);
   void answer_not_ready(Time now);
+  void deny(const wire::OpcodeTraits& traits);
   void refuse(Verdict verdict);
   void drop(Verdict verdict);
 

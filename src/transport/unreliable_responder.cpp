@@ -4,7 +4,7 @@
 namespace wv::transport {
 
 /// Rule: on an unreliable connection a first packet always begins a message, whatever its number.
-/// A gap, or any fault of the peer's, drops the rest of the message and keeps its receive.
+/// A gap, or a request that is not allowed, drops the rest of the message and keeps its receive.
 void Responder::receive_unreliable(wire::Packet packet) {
   if (refused_ || retirer_.failed()) return;
   wire::Headers& headers = packet.headers;
@@ -18,6 +18,7 @@ void Responder::receive_unreliable(wire::Packet packet) {
   if (verdict == Verdict::accepted) return;
   message_.reset();
   expected_ = expected_ + 1;
+  if (verdict == Verdict::receive_too_small) return refuse(verdict);
   if (!continues_nothing) drop(verdict);
 }
 
@@ -60,7 +61,7 @@ Responder::Verdict Responder::place_datagram(const wire::Packet& packet,
   return verdict == Verdict::accepted ? place(rest, packet.payload) : verdict;
 }
 
-/// Rule: only a fault of this end's own fails an unreliable queue pair.
+/// Rule: only a faulty receive fails an unreliable queue pair.
 void Responder::drop(Verdict verdict) {
   if (verdict == Verdict::bad_receive) return refuse(verdict);
   if (verdict == Verdict::denied) {

@@ -79,17 +79,17 @@ struct ReceiveRequest {
   Buffers local{};
 };
 
-/// The statuses, with the `IBV_WC_` status that Soft-RoCE gives in the same case:
+/// The statuses, and the `IBV_WC_` status for each:
 ///
 ///     ok, flushed              SUCCESS, WR_FLUSH_ERR
 ///     peer_dead, peer_slow     RETRY_EXC_ERR, RNR_RETRY_EXC_ERR
-///     remote_access_error      REM_ACCESS_ERR
+///     remote_access_error      REM_ACCESS_ERR, also for the receive of a refused write
 ///     remote_invalid_request   REM_INV_REQ_ERR, also for a receive with a bad invalidate
 ///     remote_operation_error   REM_OP_ERR
 ///     bad_response             BAD_RESP_ERR
 ///     local_access_error       LOC_PROT_ERR; for a receive, LOC_QP_OP_ERR
 ///     too_large                LOC_LEN_ERR
-///     receive_too_small        REM_INV_REQ_ERR, where the specification has LOC_LEN_ERR
+///     receive_too_small        LOC_LEN_ERR
 ///     invalid_argument         LOC_QP_OP_ERR; for a bind, MW_BIND_ERR
 struct Completion {
   std::uint64_t id = 0;

@@ -207,7 +207,12 @@ TEST_F(Responder, AWrongKeyDomainRightOrRangeTouchesNothingAndIsCounted) {
       refuses(good, request(opcode, good, std::size_t{0} - 8, 16));
       refuses(good, request(opcode, good, 0 - good.at(8), 16));  // Wraps round the address space.
       protection.access = others;
-      refuses(good, request(opcode, good, 0, 16));
+      connect();
+      EXPECT_EQ(
+          answer(0, request(opcode, good, 0, 16), pattern(opcode == Opcode::write_only ? 16 : 0)),
+          "invalid_nak 0");
+      serve();
+      EXPECT_TRUE(good.untouched());
       protection.access = Access::all;
     }
   }

@@ -264,12 +264,19 @@ TEST_F(Unreliable, ThePeersFaultsDropTheMessageAndNothingElse) {
   const Memory forbidden = add_memory(false, Access::local_write);
   EXPECT_EQ(arrive(0, {.opcode = Opcode::send_only}, 4), "");
   post_receive(buffers(host, 0, 4));
-  EXPECT_EQ(arrive(1, {.opcode = Opcode::send_only}, 5), "");
+  EXPECT_EQ(arrive(1, {.opcode = Opcode::send_first}, 4), "");
   EXPECT_EQ(arrive(2, request(Opcode::write_only_immediate, forbidden, 0, 4), 4), "");
   EXPECT_EQ(arrive(3, request(Opcode::read_request, host, 0, 4), 0), "");
   EXPECT_TRUE(host.untouched() && forbidden.untouched());
   EXPECT_EQ(arrive(4, {.opcode = Opcode::send_only}, 4), "1 ok");
   EXPECT_EQ(raised(), Events{});
+}
+
+TEST_F(Unreliable, AReceiveThatIsTooSmallFailsTheQueuePair) {
+  post_receive(buffers(host, 0, 4));
+  EXPECT_EQ(arrive(0, {.opcode = Opcode::send_only}, 5), "1 receive_too_small");
+  EXPECT_EQ(queue.state(), State::error);
+  EXPECT_EQ(arrive(1, {.opcode = Opcode::send_only}, 4), "");
 }
 
 TEST_F(Unreliable, TheFirstPacketEstablishesIt) {

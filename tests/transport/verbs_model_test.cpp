@@ -185,7 +185,15 @@ TEST_F(Model, RightsAndTheRnrTimerChangeAtAnyTime) {
   queue.adjust({.access = Access::remote_read, .rnr_timer = 3});
   answer(0, kSend);
   EXPECT_EQ(sent.at(0).headers.syndrome, Syndrome::rnr_nak(3));
-  EXPECT_EQ(write(0, host, 0, 4), "access_nak 0");
+  EXPECT_EQ(write(0, host, 0, 4), "invalid_nak 0");
+}
+
+TEST_F(Model, ARefusedWriteWithAnImmediateFailsItsReceive) {
+  post_receive();
+  post_receive();
+  EXPECT_EQ(answer(0, request(Opcode::write_only_immediate, pool, 0, 4), pattern(4)),
+            "access_nak 0");
+  EXPECT_EQ(completed(), "1 remote_access_error, 2 flushed");
 }
 
 TEST_F(Model, OnlyAFirstRequestBeforeItCanSendEstablishesIt) {
