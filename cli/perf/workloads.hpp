@@ -86,20 +86,20 @@ WV_WORKLOAD std::uint32_t next_slot(const Job& job, std::uint32_t slot) {
   return slot + 1 == job.spec.slots ? 0 : slot + 1;
 }
 
+/// Each reply is made ready before the wait and the clock is read after the post, so that only the
+/// library's own work lies between a message and its reply.
 template <class Port>
 WV_WORKLOAD Status write_ping_pong(const Port& port, const Job& job, Stopwatch<Port>& watch) {
-  const std::uint32_t turns = 2 * job.spec.operations();
-  const std::uint32_t own_turn = job.initiator ? 0 : 1;
+  const std::uint32_t rounds = job.spec.operations();
+  const std::uint32_t lead = job.initiator ? 1 : 0;
   Status status = Status::ok;
-  for (std::uint32_t turn = 0, slot = 0; turn < turns && status == Status::ok; ++turn) {
-    const std::uint32_t round = turn / 2 + 1;
-    if (turn % 2 == own_turn) {
-      status = port.post(job.write(slot, round)).status;
-      slot = next_slot(job, slot);
-    } else {
-      status = port.wait(job.own.progress, round);
-      watch.lap(round);
-    }
+  for (std::uint32_t round = 1, slot = 0; round <= rounds + lead; ++round) {
+    const Operation write = job.write(slot, round);
+    status = port.wait(job.own.progress, round - lead);
+    if (status == Status::ok && round <= rounds) status = port.post(write).status;
+    if (status != Status::ok) break;
+    watch.lap(round - lead);
+    slot = next_slot(job, slot);
   }
   return status;
 }

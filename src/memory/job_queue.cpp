@@ -95,7 +95,8 @@ JobId JobQueue::place(std::uint64_t address, std::span<const std::byte> bytes) {
   const auto size = static_cast<std::uint32_t>(bytes.size());
   const JobOrder order = note_write(address, size);
   if (size <= detail::kJobOperands * 8) {
-    JobEntry entry{{JobHeader(JobKind::store, order, size, 0).word(), address}};
+    const JobKind kind = (address | size) % 8 == 0 ? JobKind::store_words : JobKind::store_bytes;
+    JobEntry entry{{JobHeader(kind, order, size, 0).word(), address}};
     std::memcpy(entry.words + detail::kFirstJobOperand, bytes.data(), size);
     return post(entry);
   }

@@ -35,7 +35,8 @@ class FakeGpu {
   std::size_t serve(std::size_t most = SIZE_MAX) {
     std::size_t served = 0;
     detail::Server server(state_.get(), host_.get(), 0, lane_.get(), 0);
-    while (served < most && server.step(detail::Solo{}, {0, 1}, {}) == detail::Served::jobs)
+    const auto none = detail::Lookout::none(state_.get());
+    while (served < most && server.step(detail::Solo{}, {0, 1}, none) == detail::Served::jobs)
       ++served;
     return served;
   }

@@ -11,11 +11,12 @@ namespace wv::detail {
 
 enum class JobKind : std::uint8_t {
   cancelled,
-  store,  ///< The bytes in the job go to GPU memory.
-  place,  ///< Pinned bytes go to GPU memory.
-  fetch,  ///< GPU memory goes to pinned bytes.
-  fetch_add,
+  place,         ///< Pinned bytes go to GPU memory.
+  fetch,         ///< GPU memory goes to pinned bytes.
   compare_swap,  ///< Both atomics put the old value in pinned bytes.
+  store_bytes,   ///< The bytes in the job go to GPU memory.
+  store_words,   ///< The same, of whole and aligned words.
+  fetch_add,
 };
 
 /// What a job must wait for.
@@ -26,7 +27,7 @@ enum class JobOrder : std::uint8_t {
 };
 inline constexpr std::uint32_t kMostJobsPerClaim = 32;
 
-/// Word 1 of a job is its GPU address; the bytes of a `store`, or two operands, follow.
+/// Word 1 of a job is its GPU address; the bytes of a store, or two operands, follow.
 inline constexpr std::uint32_t kFirstJobOperand = 2;
 inline constexpr std::uint32_t kJobOperands = 6;
 
@@ -49,6 +50,8 @@ class JobHeader {
   WV_HOST_DEVICE constexpr bool is_copy() const {
     return kind() == JobKind::place || kind() == JobKind::fetch;
   }
+  /// Whether each operand can be acted on by the thread that loaded it.
+  WV_HOST_DEVICE constexpr bool is_wordwise() const { return kind() >= JobKind::store_words; }
   WV_HOST_DEVICE std::byte* pinned(LaneHost* host) const {
     return reinterpret_cast<std::byte*>(host) + static_cast<std::uint32_t>(word_);
   }
@@ -75,7 +78,7 @@ WV_HOST_DEVICE WV_INLINE void run_copy(std::uint32_t rank, std::uint32_t threads
 WV_HOST_DEVICE WV_INLINE void run_word_job(LaneHost* host, JobHeader header, Word address,
                                            const Word* operands) {
   const JobKind kind = header.kind();
-  if (kind == JobKind::store) {
+  if (kind == JobKind::store_bytes || kind == JobKind::store_words) {
     store_words<kJobOperands>(at_address(address), operands, header.size());
   } else if (kind == JobKind::fetch_add || kind == JobKind::compare_swap) {
     Word* word = at_address<Word>(address);

@@ -60,8 +60,10 @@ class Draft {
       return;
     }
     WV_UNROLL
-    for (std::uint32_t i = 0; i < kWords; ++i)
-      own_ |= i == team.rank() ? Word{entry_.words[i]} : Word{0};
+    for (std::uint32_t i = 0; i < kWords; ++i) {
+      const Word word = entry_.words[i];  // Read in any case, or the compiler indexes the stack.
+      own_ |= i == team.rank() ? word : 0;
+    }
     if (embeds && team.rank() >= kFirstEmbeddedWord) {
       own_ = load_word(at_address(source_), size_, team.rank() - kFirstEmbeddedWord);
     }
@@ -117,93 +119,156 @@ WV_HOST_DEVICE WV_INLINE void store_gate(const Team& team, const QueueHandle& qu
 }
 
 template <class Team>
-WV_HOST_DEVICE WV_INLINE Status wait_for_slots(const Team& team, const QueueHandle& queue, Word end,
-                                               Word released) {
-  if (team.ballot(end > released + kSlots) == 0) return Status::ok;
-  return wait_as_team(team, queue, Goal::slots, &queue.gpu->lanes[queue.lane].released.value,
-                      end - kSlots,
+WV_HOST_DEVICE WV_INLINE Status wait_for_slots(const Team& team, const QueueHandle& queue,
+                                               Word end) {
+  const Word* released = &queue.gpu->lanes[queue.lane].released.value;
+  if (team.ballot(end > peek_credit(released) + kSlots) == 0) return Status::ok;
+  return wait_as_team(team, queue, Goal::slots, released, end - kSlots,
                       queue.timeout > kLeastSlotTimeout ? queue.timeout : kLeastSlotTimeout);
 }
 
+/// Takes tickets from the queue and slots from its lane, in two steps, so that the caller can work
+/// while the counters are on their way.
+///
 /// No slot is held while the queue is full, so a full queue never holds up its lane. Either wait is
 /// for earlier posts alone, so posts cannot wait for each other in a circle.
 template <class Team>
-WV_HOST_DEVICE WV_INLINE Run reserve(const Team& team, const QueueHandle& queue, bool receive,
-                                     std::uint32_t tickets, std::uint32_t slots) {
-  QueueState& state = *queue.state;
-  LaneState& lane = queue.gpu->lanes[queue.lane];
-  // A team's single post takes its slot in the same trip as its ticket, and gives it back if the
-  // queue turns out to be full. Single threads come in crowds that would flood the ring that way.
-  const bool eager = slots == 1 && team.size() > 1;
-  Word completed = peek_credit(&state.completed.value);
-  const Word released = peek_credit(&lane.released.value);
-  const Word received = receive ? peek_credit(&state.received) : 0;
-  Run run;
-  if (team.rank() == 0) {
-    run.ticket = add_to(receive ? &state.receives_posted : &state.posted, tickets);
-    if (eager) run.slot = add_to(&lane.reserved, slots);
-  }
-  completed = team.broadcast(completed);
-  run = {team.broadcast(run.ticket), team.broadcast(run.slot), tickets, failure_in(completed)};
+class Reservation {
+ public:
+  /// A team's single post takes its slot in the same trip as its ticket, and gives it back if the
+  /// queue turns out to be full. Single threads come in crowds that would flood the ring that way.
+  WV_HOST_DEVICE Reservation(const Team& team, bool receive, std::uint32_t tickets,
+                             std::uint32_t slots)
+      : team_(team),
+        tickets_(tickets),
+        slots_(slots),
+        receive_(receive),
+        eager_(slots == 1 && team.size() > 1) {}
 
-  const Word end = run.ticket + tickets;
-  const Word depth = receive ? queue.receive_depth : queue.depth;
-  const bool full = end > (receive ? team.broadcast(received) : completed >> 8) + depth;
-  if (eager) {
-    if (const Status status = wait_for_slots(team, queue, run.slot + 1, released);
-        status != Status::ok) {
-      run.status = status;
-      return run;
+  /// The team's first thread draws the ticket, and its second an eager slot.
+  WV_HOST_DEVICE WV_INLINE void begin(const QueueHandle& queue) {
+    QueueState& state = *queue.state;
+    LaneState& lane = queue.gpu->lanes[queue.lane];
+    Word* posted = receive_ ? &state.receives_posted : &state.posted;
+    if (team_.rank() < (eager_ ? 2U : 1U)) {
+      drawn_ = add_to(team_.rank() == 0 ? posted : &lane.reserved, tickets_);
     }
-    if (run.status == Status::ok && !full) return run;
-    store_gate(team, queue, 0, run.slot, 0);
+    completed_ = peek_credit(&state.completed.value);
+    released_ = peek_credit(&lane.released.value);
+    if (receive_) received_ = peek_credit(&state.received);
   }
-  if (run.status == Status::ok && full) {
-    run.status = wait_as_team(team, queue, receive ? Goal::receive_room : Goal::room,
-                              receive ? &state.received : &state.completed.value,
-                              receive ? end - depth : completion_word(end - depth),
-                              receive ? queue.timeout : queue.room_timeout);
-  }
-  if (run.status != Status::ok) return run;
-  run.slot = team.broadcast(team.rank() == 0 ? add_to(&lane.reserved, slots) : 0);
-  run.status = wait_for_slots(team, queue, run.slot + slots, released);
-  return run;
-}
 
-template <class Group>
+  WV_HOST_DEVICE WV_INLINE Run finish(const QueueHandle& queue) const {
+    const Word ticket_limit =
+        receive_ ? received_ + queue.receive_depth : (completed_ >> 8) + queue.depth;
+    const Word limit = team_.rank() == 0 ? ticket_limit : released_ + kSlots;
+    const bool stopped = failure_in(completed_) != Status::ok || drawn_ + tickets_ > limit;
+    bool smooth = team_.ballot(stopped && team_.rank() < (eager_ ? 2U : 1U)) == 0;
+    Run run{team_.broadcast(drawn_), eager_ ? team_.broadcast(drawn_, 1) : 0, tickets_};
+    bool has_slots = eager_;
+    if (smooth && !eager_) {
+      run.slot = draw_slots(team_, queue, slots_);
+      has_slots = true;
+      smooth = team_.ballot(run.slot + slots_ > released_ + kSlots) == 0;
+    }
+    if (WV_RARELY(!smooth)) {
+      run = wait_for_room(team_, queue, run, receive_, slots_, has_slots, eager_);
+    }
+    return run;
+  }
+
+ private:
+  WV_HOST_DEVICE WV_INLINE static Word draw_slots(const Team& team, const QueueHandle& queue,
+                                                  std::uint32_t slots) {
+    Word* reserved = &queue.gpu->lanes[queue.lane].reserved;
+    return team.broadcast(team.rank() == 0 ? add_to(reserved, slots) : 0);
+  }
+
+  WV_HOST_DEVICE WV_INLINE static Run wait_for_room(const Team& team, const QueueHandle& queue,
+                                                    Run run, bool receive, std::uint32_t slots,
+                                                    bool has_slots, bool eager) {
+    if (has_slots) {
+      run.status = wait_for_slots(team, queue, run.slot + slots);
+      if (run.status != Status::ok || !eager) return run;
+    }
+    QueueState& state = *queue.state;
+    const Word completed = team.broadcast(peek_credit(&state.completed.value));
+    const Word done = receive ? team.broadcast(peek_credit(&state.received)) : completed >> 8;
+    const Word end = run.ticket + run.count;
+    const Word depth = receive ? queue.receive_depth : queue.depth;
+    const bool full = end > done + depth;
+    run.status = failure_in(completed);
+    if (has_slots) {
+      if (run.status == Status::ok && !full) return run;
+      store_gate(team, queue, 0, run.slot, 0);
+    }
+    if (run.status == Status::ok && full) {
+      run.status = wait_as_team(team, queue, receive ? Goal::receive_room : Goal::room,
+                                receive ? &state.received : &state.completed.value,
+                                receive ? end - depth : completion_word(end - depth),
+                                receive ? queue.timeout : queue.room_timeout);
+    }
+    if (run.status != Status::ok) return run;
+    run.slot = draw_slots(team, queue, slots);
+    run.status = wait_for_slots(team, queue, run.slot + slots);
+    return run;
+  }
+
+  Team team_;
+  Word drawn_ = 0;
+  Word completed_ = 0;
+  Word released_ = 0;
+  Word received_ = 0;
+  std::uint32_t tickets_;
+  std::uint32_t slots_;
+  bool receive_;
+  bool eager_;
+};
+
+/// `describe` gives the descriptor, and is called while the reservation is on its way.
+template <class Group, class Describe>
 WV_HOST_DEVICE WV_INLINE Ticket post_descriptor(const Group& group, const QueueHandle& queue,
-                                                const Descriptor& descriptor) {
-  if (queue.state == nullptr) return {0, Status::closed};
+                                                bool receive, const Describe& describe) {
+  if (WV_RARELY(queue.state == nullptr)) return {0, Status::closed};
   group.sync();  // Any thread of the group may have written the source.
+  Reservation reservation(group.team(), receive, 1, 1);
+  if (group.leads()) reservation.begin(queue);
+  const Descriptor descriptor = describe();
   Draft draft(descriptor);
   Run run;
   if (group.leads()) {
-    draft.prepare(group.team());  // Its loads are in flight together with those of `reserve`.
-    run = reserve(group.team(), queue, descriptor.kind == DescriptorKind::receive, 1, 1);
+    draft.prepare(group.team());
+    run = reservation.finish(queue);
+  }
+  // The leading team needs no help with a payload that is in the descriptor.
+  const bool embedded = !draft.needs_fence();
+  if (embedded && group.leads() && run.status == Status::ok) {
+    draft.store(group.team(), queue, run.ticket, run.slot);
   }
   run = group.share(run);
   if (run.status != Status::ok) return {run.ticket + 1, run.status};
 
-  if (draft.needs_fence()) {
+  if (!embedded) {
     draft.stage(group, queue, run.slot);
-    group.sync();
-    if (group.leads()) release_to_host();
+    group.sync();  // After this an inline source is free again.
+    if (group.leads()) {
+      release_to_host();
+      draft.store(group.team(), queue, run.ticket, run.slot);
+    }
   }
-  if (group.leads()) draft.store(group.team(), queue, run.ticket, run.slot);
-  group.sync();  // An inline source is free again.
   return {run.ticket + 1, refusal_in(descriptor), issuer_of(queue.number, true)};
 }
 
 template <class Group>
 WV_HOST_DEVICE WV_INLINE Ticket post(const Group& group, const QueueHandle& queue,
                                      const Operation& operation) {
-  return post_descriptor(group, queue, Draft::plan(operation));
+  return post_descriptor(group, queue, false, [&operation] { return Draft::plan(operation); });
 }
 
 template <class Group>
 WV_HOST_DEVICE WV_INLINE ReceiveTicket post_receive(const Group& group, const QueueHandle& queue,
                                                     const Span& to) {
-  const Ticket ticket = post_descriptor(group, queue, describe_receive(to));
+  const Ticket ticket = post_descriptor(group, queue, true, [&to] { return describe_receive(to); });
   return {ticket.number, to.valid() ? ticket.status : Status::out_of_range, ticket.issuer};
 }
 
@@ -213,12 +278,17 @@ WV_HOST_DEVICE WV_INLINE Run reserve_batch(const Group& group, const QueueHandle
                                            std::uint32_t count) {
   Run run;
   if (queue.state == nullptr || count > kMaxBatchSize || count > queue.depth) {
-    const Ticket ticket = post_descriptor(group, queue, refusal(Status::too_large));
+    const Ticket ticket =
+        post_descriptor(group, queue, false, [] { return refusal(Status::too_large); });
     run.ticket = ticket.number;
     run.status = ticket.status;
     return run;
   }
-  if (group.leads()) run = reserve(group.team(), queue, false, count, count + 1);
+  if (group.leads()) {
+    Reservation reservation(group.team(), false, count, count + 1);
+    reservation.begin(queue);
+    run = reservation.finish(queue);
+  }
   return group.share(run);
 }
 

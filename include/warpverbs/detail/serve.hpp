@@ -92,7 +92,6 @@ class Server {
       : gpu_(gpu), home_host_(home_host), rounds_{gpu_host, turn, 0}, home_(home), turn_(turn) {}
 
   /// Serves one claim. `hints` is `GpuState::attention` and `lane_count`, as any thread saw them.
-
   template <class Team>
   WV_HOST_DEVICE WV_INLINE Served step(const Team& team, WordPair hints, Lookout lookout) {
     const bool has_home = home_ != kNoHome;
@@ -103,8 +102,9 @@ class Server {
     Served served = Served::locked_out;
     if (others != 0 || has_home) {
       const std::uint32_t lane = others != 0 ? next_of(others) : home_;
-      if (others != 0) lookout = {};
+      if (others != 0) lookout = Lookout::none(gpu_);
       served = serve(team, lane, others != 0 ? host_of(lane) : home_host_, lookout);
+      if (others != 0) seen_ = 0;
     }
     if (served == Served::locked_out) {
       // Many waiters would crowd the one that polls off the cache line, so they thin out.
@@ -116,7 +116,7 @@ class Server {
     return served;
   }
 
-  /// The lookout's word, if the last step acquired it in the team's first thread; otherwise zero.
+  /// The lookout's word, if this thread acquired it in the last step; otherwise zero.
   WV_HOST_DEVICE Word seen() const { return seen_; }
 
  private:
@@ -135,20 +135,31 @@ class Server {
     if ((gate & kGateLocked) != 0) return Served::locked_out;
 
     JobEntry job{};
-    Word seen = 0;
-    Claim claim = claim_jobs(team, gpu_, lane, host, gate, lookout, rounds_, job, seen);
-    if (claim.count == 0) {
-      if (team.rank() == 0 && lookout.word != nullptr && seen >= lookout.target) {
-        seen_ = settle(lookout.word, seen);
+    Visit<Team> visit(team, gpu_, lane, host, gate);
+    Claim& claim = visit.claim();
+    if (!visit.poll(lookout, rounds_, job)) {
+      visit.open_gate(false);
+      if (team.rank() == 0 && visit.seen() >= lookout.target) {
+        seen_ = settle(lookout.word, visit.seen());
       }
       return Served::nothing;
     }
-    if (!claim.ran && !run_jobs(team, state, host, claim, job)) return Served::nothing;
+    if (visit.run_in_place(host, lookout)) {
+      visit.open_gate(false);
+      team.sync();
+      seen_ = settle(lookout.word, visit.seen());
+      if (team.rank() == 0) {
+        publish(&host->done[claim.first % kJobs], claim.first + claim.count);
+        add_to(&state.retired, claim.count);
+      }
+      return Served::jobs;
+    }
+    visit.open_gate(visit.take(job));
+    if (!run_jobs(team, state, host, claim, job)) return Served::nothing;
     team.sync();
     if (team.rank() == 0) {
       // The fence that retires the jobs also acquires the word, which they may just have set.
-      seen_ = lookout.word != nullptr ? settle(lookout.word, peek(lookout.word)) : 0;
-      if (lookout.word == nullptr) release_to_host();
+      seen_ = settle(lookout.word, peek(lookout.word));
       publish(&host->done[claim.first % kJobs], claim.first + claim.count);
     }
     // An addition, unlike a store, passes on the releases of the claims before this one.
@@ -188,7 +199,7 @@ WV_HOST_DEVICE void move(const Team& team, GpuState* gpu, std::uint32_t index, W
     const WordPair hints = peek_pair(&gpu->attention);
     const Word busy = team.broadcast(peek(&gpu->mover_busy));
     if (now > (busy > start ? busy : start) + linger) return;
-    const Served served = server.step(team, hints, {nullptr, 0, kPollsInARow});
+    const Served served = server.step(team, hints, Lookout::none(gpu, kPollsInARow));
     if (served == Served::jobs && team.rank() == 0) publish(&gpu->mover_busy, nanoseconds_now());
   }
 }

@@ -69,6 +69,8 @@ class Watch {
     return Status::pending;
   }
 
+  WV_HOST_DEVICE bool is_reporting() const { return reporting_; }
+
   WV_HOST_DEVICE WV_INLINE void finish(Status status, Word waited, Word timeout) {
     if (reporting_) {
       publish(&queue_.host->current.state, 0);
@@ -149,9 +151,12 @@ WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, 
     if (team.ballot(status != Status::pending) != 0) break;
     server.step(team, hints, lookout);
     if (team.ballot(server.seen() >= target) != 0) {
-      if (mirrored && team.rank() == 0) raise_to(&queue.state->completed.value, server.seen());
-      status = Status::ok;
-      break;
+      if (mirrored || watch.is_reporting()) {
+        if (mirrored && team.rank() == 0) raise_to(&queue.state->completed.value, server.seen());
+        watch.finish(Status::ok, waited, timeout);
+      }
+      team.sync();
+      return Status::ok;
     }
     pause_on_cpu();
     const Word now = team.broadcast(nanoseconds_now());
@@ -172,7 +177,8 @@ __device__ WV_OUT_OF_LINE void help_until(Team team, GpuState* gpu, const GpuHos
   // Starting the turn just before the block's own lane makes that the first choice.
   while (team.broadcast(team.rank() == 0 ? atomicOr(over, 0) : 0) == 0) {
     Server server(gpu, gpu_host, Server::kNoHome, nullptr, lane + kMaxLanesPerGpu - 1);
-    if (server.step(team, peek_pair(&gpu->attention), {}) != Served::jobs) pause_for(256);
+    const Served served = server.step(team, peek_pair(&gpu->attention), Lookout::none(gpu));
+    if (served != Served::jobs) pause_for(256);
   }
 }
 
