@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,7 +23,10 @@ struct IpAddress {
   bool is_link_local() const;
   bool is_unicast() const;  ///< Names one host: no wildcard, multicast or broadcast address.
   std::string to_string() const;
-  bool operator==(const IpAddress&) const = default;
+  /// The default would call the C library, for every packet.
+  bool operator==(const IpAddress& other) const {
+    return std::memcmp(bytes.data(), other.bytes.data(), sizeof bytes) == 0;
+  }
 };
 
 struct SocketAddress {

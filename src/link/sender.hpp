@@ -37,6 +37,7 @@ class Sender {
   }
 
   void flush();
+  std::size_t batched() const { return count_; }
 
   bool batching() const { return batching_; }
   int take_error() { return std::exchange(error_, 0); }

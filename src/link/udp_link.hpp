@@ -56,6 +56,7 @@ class UdpLink {
             wire::PacketSink::Payload kind);
 
   void flush();
+  std::size_t batched() const { return sender_.batched(); }  ///< Packets in the open batch.
 
   /// The `errno` of the last refused send since the previous call, or zero.
   int take_send_error() { return sender_.take_error(); }

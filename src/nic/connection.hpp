@@ -59,6 +59,11 @@ class Connection final : public Endpoint, private wire::PacketSink {
  private:
   bool send(const wire::Headers& headers, std::span<const std::byte> payload,
             Payload kind) override {
+    // A batch takes a microsecond longer to arrive than a lone packet. A kernel's reply takes long
+    // enough that a second call, for the acknowledgement, delays nothing.
+    if (headers.opcode == wire::Opcode::acknowledge && kernel_ && lane_.link.batched() == 1) {
+      lane_.link.flush();
+    }
     return lane_.link.send(route_, headers, payload, kind);
   }
   void check_peer(Time now);

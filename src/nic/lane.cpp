@@ -127,16 +127,19 @@ void Lane::receive_returned(const link::Route& route, Time now) {
 
 bool Lane::take_slots(Time now) {
   if (!slots_.attached() || !slots_.ready()) return false;
-  std::uint32_t count = 0;
-  for (SlotRing::Slot slot; count < kSlotsPerPoll && slots_.take(slot); ++count) {
-    Endpoint* endpoint = find(slot.descriptor.queue);
-    if (endpoint == nullptr) continue;
-    if (KernelSource* source = endpoint->accept(slot)) {
-      slots_.hold(*source, slot.descriptor.ticket, now);
+  std::uint32_t total = 0;
+  for (std::size_t count = taken_.size(); count == taken_.size() && total < kSlotsPerPoll;) {
+    // Several at a time, so that a descriptor is not copied while it is still being written.
+    for (count = 0; count < taken_.size() && slots_.take(taken_[count]);) ++count;
+    for (const SlotRing::Slot& slot : std::span(taken_).first(count)) {
+      Endpoint* endpoint = find(slot.descriptor.queue);
+      if (endpoint == nullptr) continue;
+      if (KernelSource* source = endpoint->accept(slot)) slots_.hold(slot, *source, now);
+      activate(*endpoint);
     }
-    activate(*endpoint);
+    total += count;
   }
-  return count != 0;
+  return total != 0;
 }
 
 void Lane::check_kernels(Time now) {

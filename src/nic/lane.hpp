@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -70,6 +71,7 @@ class Lane {
   std::unique_ptr<link::UdpLink> link_;
   memory::JobQueue jobs_;
   SlotRing slots_;
+  std::array<SlotRing::Slot, 16> taken_;
   Mover* mover_ = nullptr;
   NicCounters counters_;
   std::vector<std::byte> buffer_;  ///< For packets, when the pinned ring is absent or full.

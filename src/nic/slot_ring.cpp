@@ -25,13 +25,13 @@ bool SlotRing::take(Slot& slot) {
   DescriptorEntry& shared = host_->descriptors[taken_ % kSlots];
   const detail::Word lap = DescriptorEntry::lap(taken_, kSlots);
   const bool in_batch = batch_.size != 0;
-  if (has_begun() && entry_.load(shared, lap)) {
-    slot.descriptor = detail::decode(entry_);
+  if (has_begun() && slot.entry.load(shared, lap)) {
+    detail::decode(slot.entry, slot.descriptor);
   } else if (in_batch) {
     // The gate came after all that was filled. Stamp the slot, so that it is stale next lap.
-    entry_ = {};
-    entry_.seal(lap);
-    entry_.store(shared);
+    slot.entry = {};
+    slot.entry.seal(lap);
+    slot.entry.store(shared);
     slot.descriptor = {.is_inline = true, .ticket = batch_.ticket, .queue = batch_.queue};
   } else {
     return false;
@@ -41,7 +41,7 @@ bool SlotRing::take(Slot& slot) {
   __builtin_prefetch(ahead + 8);
 
   const detail::Descriptor& descriptor = slot.descriptor;
-  slot.payload = entry_.words + detail::kFirstEmbeddedWord;
+  slot.payload = slot.entry.words + detail::kFirstEmbeddedWord;
   if (descriptor.carriage == detail::Carriage::staged) {
     slot.payload = host_->payloads[taken_ % kSlots].bytes + descriptor.local_address % 16;
   }
@@ -51,12 +51,13 @@ bool SlotRing::take(Slot& slot) {
   } else if (descriptor.kind == detail::DescriptorKind::gate) {
     batch_ = descriptor;
   }
-  holders_[taken_++ % kSlots].source = nullptr;
+  slot.index = taken_++ % kSlots;
+  holders_[slot.index].source = nullptr;
   return true;
 }
 
-void SlotRing::hold(KernelSource& source, std::uint32_t ticket, Time now) {
-  holders_[(taken_ - 1) % kSlots] = {&source, ticket, now};
+void SlotRing::hold(const Slot& slot, KernelSource& source, Time now) {
+  holders_[slot.index] = {&source, slot.descriptor.ticket, now};
 }
 
 void SlotRing::forget(const KernelSource& source) {

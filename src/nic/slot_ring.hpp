@@ -14,8 +14,10 @@ namespace wv::nic {
 class SlotRing {
  public:
   struct Slot {
+    detail::DescriptorEntry entry{};
     detail::Descriptor descriptor;
-    const void* payload = nullptr;  ///< Unless it is by reference. Valid until the next `take`.
+    const void* payload = nullptr;  ///< Unless it is by reference. It may point into `entry`.
+    std::uint32_t index = 0;
   };
 
   /// The ring must be as new: all zero.
@@ -28,8 +30,8 @@ class SlotRing {
   /// The next slot, if it has all arrived. An unfilled slot of a batch comes as an empty write.
   bool take(Slot& slot);
 
-  /// The slot just taken stays held until `source` has finished with its payload.
-  void hold(KernelSource& source, std::uint32_t ticket, Time now);
+  /// Before the next `release`: keeps the slot until `source` has finished with its payload.
+  void hold(const Slot& slot, KernelSource& source, Time now);
   void forget(const KernelSource& source);
 
   /// Gives kernels back the slots that are free. Call it when no batch points into the ring.
@@ -55,7 +57,6 @@ class SlotRing {
   std::uint64_t taken_ = 0;
   std::uint64_t released_ = 0;
   std::uint64_t announced_ = 0;
-  detail::DescriptorEntry entry_{};
   detail::Descriptor batch_;  ///< The gate of the batch being read, counting down.
   std::vector<Holder> holders_;
 };

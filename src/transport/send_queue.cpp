@@ -1,5 +1,7 @@
 #include "transport/send_queue.hpp"
 
+#include <new>
+
 #include "transport/pieces.hpp"
 
 namespace wv::transport {
@@ -30,8 +32,9 @@ Status admit(const Context& context, Work& work) {
 }  // namespace
 
 void SendQueue::push(const Context& context, const SendRequest& request) {
-  Work& work = works_[tail_++];
-  work = {.request = request, .first = end_, .packets = 1, .after = request.fence ? reads_end_ : 0};
+  // Made in place: an assignment would go through a copy on the stack.
+  Work& work = *::new (&works_[tail_++])
+      Work{.request = request, .first = end_, .packets = 1, .after = request.fence ? reads_end_ : 0};
   work.error = admit(context, work);
   end_ = work.end();
   if (work.awaits_data()) reads_end_ = tail_;

@@ -122,12 +122,12 @@ WV_HOST_DEVICE inline DescriptorEntry encode(const Descriptor& from) {
            from.operand, from.compare}};
 }
 
-inline Descriptor decode(const DescriptorEntry& entry) {
+/// In place, since copying what was just written in small pieces stalls a CPU.
+inline void decode(const DescriptorEntry& entry, Descriptor& to) {
   const Word* words = entry.words;
   const auto field = [form = high_half(words[0])](unsigned shift, unsigned bits) {
     return form >> shift & ((1U << bits) - 1);
   };
-  Descriptor to;
   to.kind = static_cast<DescriptorKind>(field(0, 2));
   to.operation = static_cast<OperationKind>(field(2, 3));
   to.carriage = static_cast<Carriage>(field(5, 2));
@@ -150,7 +150,6 @@ inline Descriptor decode(const DescriptorEntry& entry) {
   to.signal_value = words[7];
   to.operand = words[8];
   to.compare = words[9];
-  return to;
 }
 
 }  // namespace wv::detail

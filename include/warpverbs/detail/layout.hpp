@@ -50,6 +50,7 @@ struct alignas(kWords * 8) Entry {
 
   /// Copies `shared` and undoes `seal`. False if it has not all arrived.
   WV_HOST_DEVICE bool load(const Entry& shared, Word lap) {
+#ifdef __CUDA_ARCH__
     WV_UNROLL
     for (std::uint32_t i = kWords; i > 0; i -= 2) {
       // The acquire goes last, so that all the loads cross the bus together.
@@ -61,6 +62,16 @@ struct alignas(kWords * 8) Entry {
     WV_UNROLL
     for (const Word word : words) wrong |= word ^ lap;
     unseal();
+#else
+    const Word first = words[0] = acquire(shared.words);
+    Word wrong = first ^ lap;
+    WV_UNROLL
+    for (std::uint32_t i = 1; i < kWords; ++i) {
+      const Word bare = peek(shared.words + i) ^ lap;
+      wrong |= bare;
+      words[i] = bare | ((first << i) & kTop);
+    }
+#endif
     return (wrong & kTop) == 0;
   }
 
