@@ -1,5 +1,8 @@
 include(GoogleTest)
 
+# Optimising the library again for each test would double the time of the build.
+add_link_options($<$<CXX_COMPILER_ID:GNU>:-fno-lto>)
+
 # wv_test(NAME LIBRARY...) builds NAME_test from the calling folder's *_test.cpp files.
 function(wv_test name)
   file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
