@@ -41,7 +41,7 @@ class SoftRoceCapture : public testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Golden, SoftRoceCapture,
                          testing::Values("rc_pingpong", "rc_pingpong_ipv6", "write_imm", "read",
                                          "atomic_fetch_add", "atomic_cmp_swap", "rdma_cm_rping",
-                                         "uc_pingpong", "ud_pingpong"),
+                                         "uc_pingpong", "ud_pingpong", "rare_opcodes"),
                          [](const auto& each) { return each.param; });
 
 TEST_P(SoftRoceCapture, EveryPacketEncodesAgainToTheSameBytes) {
@@ -119,6 +119,24 @@ TEST(Packet, SoftRocesUnreliablePacketsMeanWhatWasSent) {
   EXPECT_EQ(datagram.headers.key, 0x11111111U);
   EXPECT_EQ(datagram.headers.source_queue, 0x14U);
   EXPECT_EQ(datagram.payload.size(), 512U);
+}
+
+TEST(Packet, SoftRocesRareOpcodesMeanWhatWasSent) {
+  const auto capture = golden("rare_opcodes");
+  const Packet word = parsed(capture.at(0).payload());
+  EXPECT_EQ(word.headers.opcode, Opcode::atomic_write);
+  EXPECT_EQ(word.headers.length, 8U);
+  EXPECT_TRUE(std::ranges::equal(word.payload, std::as_bytes(std::span("abcdefgh", 8))));
+
+  const Packet invalidate = parsed(capture.at(1).payload());
+  EXPECT_EQ(invalidate.headers.opcode, Opcode::send_last_invalidate);
+  EXPECT_EQ(invalidate.headers.immediate, 0xd544eef9);
+  EXPECT_TRUE(invalidate.headers.solicited);
+
+  const Headers datagram = parsed(capture.at(5).payload()).headers;
+  EXPECT_EQ(datagram.opcode, Opcode::datagram_send_only_immediate);
+  EXPECT_EQ(datagram.key, 77U);
+  EXPECT_EQ(datagram.immediate, 0x01020304U);
 }
 
 TEST_P(SoftRoceCapture, TheRoutingHeaderEndsWithTheIpHeaderThatWasOnTheWire) {

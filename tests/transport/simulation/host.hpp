@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "memory/fake_gpu.hpp"
+#include "memory/window_table.hpp"
 #include "transport/queue_pair.hpp"
 #include "transport/simulation/channel.hpp"
 #include "transport/simulation/flow.hpp"
@@ -22,7 +23,8 @@ class Host {
  public:
   struct End {
     End(const transport::Capacity& capacity, Host& host, Flow& out, Flow& in)
-        : queue(capacity, host.regions, host.jobs, completions, completions),
+        : queue(capacity, host.regions, host.jobs, completions, completions,
+                {.windows = &host.windows}),
           outbound(out),
           inbound(in) {}
 
@@ -36,7 +38,7 @@ class Host {
       : random_(random),
         out_(out),
         in_(in),
-        drain_chance_(random.pick({0.0, 0.0, 0.05})),
+        interrupt_chance_(random.pick({0.0, 0.0, 0.05})),
         stall_chance_(random.pick({0.0, 0.01, 0.1})),
         serve_gap_(random.pick<Duration>({Duration(3'000), Duration(50'000), Duration(900'000)})) {
     if (has_gpu) gpu_.emplace().attach(jobs);
@@ -52,6 +54,7 @@ class Host {
 
   void kill_gpu() {
     gpu_dead_ = true;
+    interrupt_chance_ = 0;  // Each drain would start the wait for the GPU afresh.
     next_serve_ = kNever;
   }
 
@@ -86,6 +89,7 @@ class Host {
   }
 
   memory::RegionTable regions;
+  memory::WindowTable windows;
   memory::JobQueue jobs;
 
  private:
@@ -118,7 +122,7 @@ class Host {
     for (End& end : ends) {
       end.inbound.post_receives(end.queue, now);
       end.outbound.post_sends(end.queue, now);
-      drain_or_resume(end.queue);
+      interrupt(end.queue);
       sent += end.queue.transmit(out_, now);
       if (end.queue.drained()) ++sent;  // The next pass may resume it.
     }
@@ -130,7 +134,7 @@ class Host {
       for (transport::Completion completion; end.completions.poll(completion);) {
         if (completion.is_receive) {
           end.inbound.on_receive_completion(completion);
-        } else {
+        } else if (completion.verb != transport::Verb::invalidate) {
           end.outbound.on_send_completion(completion);
         }
       }
@@ -140,10 +144,14 @@ class Host {
     if (next_serve_ == kNever) schedule_gpu(now);
   }
 
-  /// Wherever a drain falls, it must change nothing but the timing.
-  void drain_or_resume(transport::QueuePair& queue) {
+  /// Wherever a drain or a request that sends nothing falls, it must change only the timing.
+  void interrupt(transport::QueuePair& queue) {
     if (queue.state() == transport::State::ready_to_send) {
-      if (random_.chance(drain_chance_)) queue.drain(false);
+      if (!queue.idle() && random_.chance(interrupt_chance_)) {
+        queue.post_send(
+            {.verb = transport::Verb::invalidate, .signalled = false, .immediate = window_});
+      }
+      if (random_.chance(interrupt_chance_)) queue.drain(false);
     } else if (queue.state() == transport::State::draining) {
       if (random_.chance(queue.drained() ? 0.5 : 0.02)) queue.resume();
     }
@@ -229,7 +237,8 @@ class Host {
   Bytes spare_space_ = Bytes(kBatchBytes);
   Time wake_ = kNever;
 
-  double drain_chance_;
+  std::uint32_t window_ = windows.add(memory::WindowType::per_queue, {});
+  double interrupt_chance_;
   double stall_chance_;
   Duration serve_gap_;
   Time next_serve_ = kNever;
