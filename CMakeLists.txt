@@ -8,6 +8,7 @@ option(WARPVERBS_WERROR "Treat warnings as errors" OFF)
 # ccache does not cache what uses a precompiled header.
 string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_LAUNCHER}" "" no_launcher)
 option(WARPVERBS_PRECOMPILE "Precompile the common headers" ${no_launcher})
+option(WARPVERBS_LTO "With g++, optimise the packet layers together at link time" ON)
 set(WARPVERBS_SANITIZE "" CACHE STRING "Sanitizers: 'address,undefined' or 'thread'")
 
 include(cmake/Compiler.cmake)

@@ -9,13 +9,12 @@ function(wv_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_library(wv_${name} STATIC ${sources})
   target_link_libraries(wv_${name} PUBLIC wv_headers ${ARGN})
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT WARPVERBS_SANITIZE
+  if(WARPVERBS_LTO AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT WARPVERBS_SANITIZE
      AND name MATCHES "^(wire|memory|transport|link|nic)$")
     # Every packet crosses these layers, and inlining between them raises the rate of small ones by
     # a seventh. The objects also hold plain code, for any linker that cannot do that.
     target_compile_options(wv_${name} PRIVATE
-                           "$<$<NOT:$<CONFIG:Debug>>:-O3;-flto=auto;-ffat-lto-objects>"
-                           -Wno-restrict -Wno-stringop-overflow)  # False alarms in std::string.
+                           "$<$<NOT:$<CONFIG:Debug>>:-O3;-flto=auto;-ffat-lto-objects>")
     wv_precompile(packet_layers TARGETS wv_${name})
   else()
     wv_precompile(layers TARGETS wv_${name})

@@ -30,7 +30,7 @@ std::string WaitReport::to_string() const {
                         seen);
   const bool goes_on = status == Status::pending;
   return fmt::format("queue {:#x}{}: {} {} {} for {}{}{}", queue_number,
-                     queue_name.empty() ? "" : " " + base::quote(queue_name),
+                     queue_name.empty() ? "" : fmt::format(" {}", base::quote(queue_name)),
                      in_kernel ? "a kernel" : "a CPU thread", goes_on ? "has waited" : "waited",
                      base::format_duration(waited), what, goes_on ? "" : " and got ",
                      goes_on ? "" : wv::to_string(status));
