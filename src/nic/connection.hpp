@@ -44,7 +44,7 @@ class Connection final : public QueueEnd, private wire::PacketSink {
             Payload kind) override {
     // A batch takes a microsecond longer to arrive than a lone packet. A kernel's reply takes long
     // enough that a second call, for the acknowledgement, delays nothing.
-    if (headers.opcode == wire::Opcode::acknowledge && kernel_ && lane_.link.batched() == 1) {
+    if (headers.opcode == wire::Opcode::acknowledge && kernel() && lane_.link.batched() == 1) {
       lane_.link.flush();
     }
     return lane_.link.send(route_, headers, payload, kind);
