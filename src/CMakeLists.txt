@@ -40,18 +40,23 @@ if(WARPVERBS_HAVE_CUDA)
   # The driver is loaded at run time, so only its header is needed.
   target_include_directories(wv_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 
-  # The mover becomes a fat binary, which one source file embeds.
-  add_library(wv_mover OBJECT gpu/mover.cu)
-  target_link_libraries(wv_mover PRIVATE wv_headers)
-  target_compile_options(wv_mover PRIVATE --fatbin)
-  set_target_properties(wv_mover PROPERTIES CUDA_ARCHITECTURES "${WARPVERBS_MOVER_ARCHITECTURES}")
-  set(image ${CMAKE_CURRENT_BINARY_DIR}/mover.fatbin)
-  add_custom_command(OUTPUT ${image}
-                     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:wv_mover> ${image}
-                     DEPENDS wv_mover $<TARGET_OBJECTS:wv_mover>)
-  target_sources(wv_gpu PRIVATE ${image})
-  set_source_files_properties(gpu/cuda_device.cpp PROPERTIES OBJECT_DEPENDS ${image}
-                              COMPILE_DEFINITIONS "WARPVERBS_MOVER_IMAGE=\"${image}\"")
+  # The library's kernels become fat binaries, which one source file embeds.
+  function(wv_image name architectures)
+    add_library(wv_${name} OBJECT gpu/${name}.cu)
+    target_link_libraries(wv_${name} PRIVATE wv_headers)
+    target_compile_options(wv_${name} PRIVATE --fatbin)
+    set_target_properties(wv_${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+    set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
+    add_custom_command(OUTPUT ${image}
+                       COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:wv_${name}> ${image}
+                       DEPENDS wv_${name} $<TARGET_OBJECTS:wv_${name}>)
+    target_sources(wv_gpu PRIVATE ${image})
+    set_property(SOURCE gpu/cuda_device.cpp APPEND PROPERTY OBJECT_DEPENDS ${image})
+  endfunction()
+  wv_image(mover "${WARPVERBS_MOVER_ARCHITECTURES}")
+  wv_image(stream_kernels "${CMAKE_CUDA_ARCHITECTURES}")
+  set_source_files_properties(gpu/cuda_device.cpp PROPERTIES COMPILE_DEFINITIONS
+                              "WARPVERBS_IMAGES=\"${CMAKE_CURRENT_BINARY_DIR}\"")
 else()
   target_compile_definitions(wv_cuda PRIVATE "WARPVERBS_NO_CUDA_REASON=\"${WARPVERBS_NO_CUDA_REASON}\"")
 endif()

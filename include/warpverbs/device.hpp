@@ -23,6 +23,10 @@
 
 namespace wv {
 
+namespace api {
+class Recording;
+}
+
 /// A run of slots from `DeviceQueue::reserve`. Fill them in any order, from any threads of the
 /// scope that reserved them, then commit once. Do not wait or post in between, and do not return
 /// without committing: other queues' operations line up behind the run.
@@ -166,6 +170,7 @@ class DeviceQueue {
   }
 
  private:
+  friend class api::Recording;
   detail::QueueHandle handle_;
 };
 

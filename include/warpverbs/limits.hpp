@@ -10,6 +10,7 @@ inline constexpr std::uint32_t kMaxSegments = 16;            ///< Entries in a s
 inline constexpr std::uint32_t kMaxInlineSize = 256;         ///< Inline bytes from a CPU thread.
 inline constexpr std::uint32_t kMaxDeviceInlineSize = 4096;  ///< Inline bytes from a kernel.
 inline constexpr std::uint32_t kMaxBatchSize = 512;          ///< Slots in one reservation.
+inline constexpr std::uint32_t kMaxSequenceSteps = 65536;    ///< Steps in a `Sequence`.
 inline constexpr std::uint32_t kMaxQueueDepth = 65536;       ///< Unfinished operations on a queue.
 inline constexpr std::uint32_t kMaxQueues = 16384;           ///< Queues on a NIC.
 inline constexpr std::uint32_t kMaxRegions = 1U << 20;       ///< Regions on a NIC.

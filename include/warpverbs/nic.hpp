@@ -60,6 +60,7 @@ class Nic {
 
  private:
   friend struct api::NicMaker;
+  friend class Sequence;
   explicit Nic(std::shared_ptr<api::NicState> state);
   api::NicState& state() const;
   std::shared_ptr<api::NicState> state_;

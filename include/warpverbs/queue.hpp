@@ -11,9 +11,15 @@
 #include "warpverbs/queue_info.hpp"
 #include "warpverbs/timeout.hpp"
 
+struct CUstream_st;  // NOLINT(*-identifier-naming)
+
 namespace wv {
 
+/// A `cudaStream_t` or a `CUstream`.
+using CudaStream = CUstream_st*;
+
 class DeviceQueue;
+class StreamQueue;
 namespace api {
 struct QueueState;
 }
@@ -40,6 +46,10 @@ class Queue {
   /// That call can wait for running kernels, so make it before launching one that waits.
   /// The handle has its own tickets and is valid while this queue lives.
   DeviceQueue device();
+
+  /// This queue's operations in the order of a CUDA stream; include warpverbs/stream.hpp to use
+  /// it. It calls `device`.
+  StreamQueue on(CudaStream stream);
 
   Ticket post(const Operation& operation) noexcept;
 
@@ -112,6 +122,7 @@ class Queue {
 
  private:
   friend class Nic;
+  friend class StreamQueue;
   /// Closes the queue, after letting posted operations finish for as long as they keep moving.
   struct Release {
     void operator()(api::QueueState* state) const noexcept;

@@ -31,6 +31,8 @@ enum class Status : std::uint8_t {
   completion_overflow = 20,
   flushed = 21,
   closed = 22,
+  stream_timeout = 23,
+  stream_aborted = 24,
 };
 
 /// The enumerator's name, such as "peer_dead".

@@ -14,6 +14,7 @@
 #include "warpverbs/settings.hpp"
 #include "warpverbs/span.hpp"
 #include "warpverbs/status.hpp"
+#include "warpverbs/stream.hpp"
 #include "warpverbs/timeout.hpp"
 #include "warpverbs/window.hpp"
 #include "warpverbs/world.hpp"

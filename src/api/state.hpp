@@ -11,7 +11,7 @@
 
 namespace wv::api {
 
-class NicState {
+class NicState : public std::enable_shared_from_this<NicState> {
  public:
   NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform);
 

@@ -94,6 +94,13 @@ Words words_for(Status status) {
       return {"closed",
               "The queue was destroyed or the handle is empty; keep the Queue alive while it is in "
               "use."};
+    case Status::stream_timeout:
+      return {"stream_timeout",
+              "A wait on a stream passed its deadline, and what followed it ran without the data; "
+              "check that the peer takes the matching step, or raise WARPVERBS_TIMEOUT."};
+    case Status::stream_aborted:
+      return {"stream_aborted",
+              "A wait on another queue of the same sequence failed; that queue's status says why."};
   }
   return {"unknown", "This value is not a status."};
 }

@@ -8,21 +8,21 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "cuda/driver.hpp"
+#include "warpverbs/error.hpp"
 
-// The fat binary that the build made from mover.cu.
-asm(".pushsection .rodata\n"
-    ".balign 64\n"
-    ".globl warpverbs_mover_image\n"
-    ".hidden warpverbs_mover_image\n"
-    "warpverbs_mover_image:\n"
-    ".incbin \"" WARPVERBS_MOVER_IMAGE
-    "\"\n"
-    ".popsection\n");
-extern "C" const unsigned char warpverbs_mover_image[];  // NOLINT(*-identifier-naming)
+// A fat binary that the build has made.
+#define WV_EMBED(name, path)                                                          \
+  asm(".pushsection .rodata\n.balign 64\n.globl " #name "\n.hidden " #name "\n" #name \
+      ":\n"                                                                           \
+      ".incbin \"" path "\"\n.popsection\n");                                         \
+  extern "C" const unsigned char name[]  // NOLINT(bugprone-macro-parentheses)
+WV_EMBED(warpverbs_mover_image, WARPVERBS_IMAGES "/mover.fatbin");
+WV_EMBED(warpverbs_stream_image, WARPVERBS_IMAGES "/stream_kernels.fatbin");
 
 namespace wv::gpu {
 namespace {
@@ -60,15 +60,14 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal) : context_(ordinal) {
     const cuda::ContextScope scope(context_);
-    CUmodule module = nullptr;
-    api_.check(api_.cuModuleLoadData(&module, warpverbs_mover_image),
-               "load the mover kernel (is this GPU in CMAKE_CUDA_ARCHITECTURES?)");
-    cleanups_.add(api_.cuModuleUnload, module);
-    api_.check(api_.cuModuleGetFunction(&mover_, module, "warpverbs_mover"),
-               "find the mover kernel");
-    int registers = 0;  // Asking loads a kernel that the driver would otherwise load lazily.
-    api_.check(api_.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, mover_),
-               "load the mover kernel");
+    mover_ = load(load(warpverbs_mover_image), "warpverbs_mover");
+    // Loading waits for running kernels, so it cannot be left until a stream needs them.
+    try {
+      CUmodule module = load(warpverbs_stream_image);
+      for (const KernelInfo& kernel : kKernels) kernels_.push_back(load(module, kernel.name));
+    } catch (const Error& error) {
+      why_no_kernels_ = error.what();
+    }
     setup_stream_ = make_stream();
     mover_stream_ = make_stream();
     api_.check(api_.cuEventCreate(&mover_done_, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING),
@@ -113,7 +112,34 @@ class CudaDevice final : public Device {
     check(api_.cuEventSynchronize(mover_done_));
   }
 
+  void launch(Kernel kernel, unsigned blocks, const void* argument, CudaStream stream) override {
+    if (!why_no_kernels_.empty()) throw Error(why_no_kernels_);
+    const cuda::ContextScope scope(context_);
+    const auto index = static_cast<std::size_t>(kernel);
+    std::array<void*, 1> arguments{const_cast<void*>(argument)};
+    api_.check(api_.cuLaunchKernel(kernels_.at(index), blocks, 1, 1, kKernels.at(index).threads, 1,
+                                   1, 0, stream, arguments.data(), nullptr),
+               "launch a kernel on this stream (is it a stream of the NIC's GPU?)");
+  }
+
  private:
+  CUmodule load(const unsigned char* image) {
+    CUmodule module = nullptr;
+    api_.check(api_.cuModuleLoadData(&module, image),
+               "load the library's kernels (is this GPU in CMAKE_CUDA_ARCHITECTURES?)");
+    cleanups_.add(api_.cuModuleUnload, module);
+    return module;
+  }
+
+  CUfunction load(CUmodule module, const char* name) const {
+    CUfunction function = nullptr;
+    api_.check(api_.cuModuleGetFunction(&function, module, name), "find the library's kernels");
+    int registers = 0;  // Asking loads a kernel that the driver would otherwise load lazily.
+    api_.check(api_.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function),
+               "load the library's kernels");
+    return function;
+  }
+
   /// Every packet lies in another small page of a ring, and costs the CPU a TLB miss. Returns null
   /// where the GPU cannot use such memory at the CPU's address.
   void* pin_huge_pages(std::size_t size) {
@@ -163,6 +189,8 @@ class CudaDevice final : public Device {
   cuda::PrimaryContext context_;
   Cleanups cleanups_{context_};
   CUfunction mover_ = nullptr;
+  std::vector<CUfunction> kernels_;
+  std::string why_no_kernels_;
   CUstream setup_stream_ = nullptr;
   CUstream mover_stream_ = nullptr;
   CUevent mover_done_ = nullptr;

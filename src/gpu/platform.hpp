@@ -7,7 +7,9 @@
 #include <memory>
 
 #include "base/clock.hpp"
+#include "gpu/stream_kernels.hpp"
 #include "warpverbs/detail/layout.hpp"
+#include "warpverbs/queue.hpp"
 #include "warpverbs/span.hpp"
 
 namespace wv::gpu {
@@ -28,6 +30,10 @@ class Device {
   /// Runs `detail::move` on teams numbered from 0, and returns when they have finished.
   /// Only the mover's thread calls it.
   virtual void run_mover(detail::GpuState* state, Duration life, Duration linger) = 0;
+
+  /// Starts a kernel on an application's stream, with a copy of its argument. It never waits for
+  /// the GPU, and may be captured.
+  virtual void launch(Kernel kernel, unsigned blocks, const void* argument, CudaStream stream) = 0;
 };
 
 struct Location {

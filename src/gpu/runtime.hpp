@@ -35,6 +35,7 @@ class Runtime {
   /// Once its queue is closed.
   void give_back_port(const nic::KernelPort& port, std::uint32_t receive_depth);
 
+  Device& device() const { return *device_; }
   int ordinal() const { return ordinal_; }
   detail::GpuState* state() const { return state_; }
   const detail::GpuHost* host() const { return host_; }

@@ -36,7 +36,7 @@ void call_driver(const char* name, Arguments... arguments) {
 
 class RealGpu final : public CudaGpu {
  public:
-  RealGpu() : stream_(make_stream()) {
+  RealGpu() : stream_(new_stream()) {
     preload_kernels();
     check(cudaGetLastError(), "loading the tests' kernels");
   }
@@ -129,18 +129,31 @@ class RealGpu final : public CudaGpu {
     check(cudaGetLastError(), "launching the interpreter");
   }
 
+  void finish() override { finish(stream_); }
+
+  CudaStream make_stream() override { return new_stream(); }
+
   /// It polls, so that a kernel that hangs is reported.
-  void finish() override {
+  void finish(CudaStream stream) override {
     check(cudaGetLastError(), "launching a kernel");
     const auto end = std::chrono::steady_clock::now() + 3 * patience();
-    cudaError_t result = cudaStreamQuery(stream_);
-    for (; result == cudaErrorNotReady; result = cudaStreamQuery(stream_)) {
+    cudaError_t result = cudaStreamQuery(stream);
+    for (; result == cudaErrorNotReady; result = cudaStreamQuery(stream)) {
       cudaGetLastError();  // Not being ready is no error of the next launch.
       if (std::chrono::steady_clock::now() > end) throw std::runtime_error("a kernel hangs");
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
     check(result, "running a kernel");
-    check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
+    check(cudaStreamSynchronize(stream), "cudaStreamSynchronize");
+  }
+
+  void add_one(CudaStream stream, Span to, Span from) override {
+    launch_add_one(stream, to.data<Word>(), from.data<Word>(), from.size() / 8);
+  }
+
+  std::function<void()> capture(CudaStream stream, const std::function<void()>& enqueue) override {
+    cudaGraphExec_t runnable = instantiate(record(stream, enqueue));
+    return [runnable, stream] { check(cudaGraphLaunch(runnable, stream), "cudaGraphLaunch"); };
   }
 
   std::function<void()> prepare(Stall stall) override {
@@ -159,7 +172,7 @@ class RealGpu final : public CudaGpu {
     }
     gate_ = new_word(MemoryKind::pinned);
     std::vector<cudaStream_t> streams(40);
-    for (cudaStream_t& stream : streams) stream = make_stream();
+    for (cudaStream_t& stream : streams) stream = new_stream();
     return [streams, gate = reinterpret_cast<CUdeviceptr>(gate_)] {
       for (cudaStream_t stream : streams) {
         DRIVER(cuStreamWaitValue64_v2, stream, gate, 1, CU_STREAM_WAIT_VALUE_GEQ);
@@ -183,25 +196,36 @@ class RealGpu final : public CudaGpu {
                      const std::function<void()>& meanwhile) override {
     // The legacy stream may not be touched while a blocking stream is captured, so this kind is
     // the easiest to break.
-    cudaStream_t captured = make_stream(cudaStreamDefault);
-    check(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal), "cudaStreamBeginCapture");
-    launch_fill(captured, to, size, seed);
-    meanwhile();
-    cudaGraph_t graph = nullptr;
-    check(cudaStreamEndCapture(captured, &graph), "cudaStreamEndCapture");
-    releases_.emplace_back([graph] { cudaGraphDestroy(graph); });
+    cudaStream_t captured = new_stream(cudaStreamDefault);
+    cudaGraph_t graph = record(captured, [&] {
+      launch_fill(captured, to, size, seed);
+      meanwhile();
+    });
     std::size_t nodes = 0;
     check(cudaGraphGetNodes(graph, nullptr, &nodes), "cudaGraphGetNodes");
     if (nodes != 1) throw std::runtime_error(fmt::format("the graph has {} nodes", nodes));
-    cudaGraphExec_t runnable = nullptr;
-    check(cudaGraphInstantiateWithFlags(&runnable, graph, 0), "cudaGraphInstantiate");
-    releases_.emplace_back([runnable] { cudaGraphExecDestroy(runnable); });
-    check(cudaGraphLaunch(runnable, stream_), "cudaGraphLaunch");
+    check(cudaGraphLaunch(instantiate(graph), stream_), "cudaGraphLaunch");
     finish();
   }
 
  private:
-  cudaStream_t make_stream(unsigned flags = cudaStreamNonBlocking) {
+  cudaGraph_t record(cudaStream_t stream, const std::function<void()>& enqueue) {
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), "cudaStreamBeginCapture");
+    enqueue();
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
+    releases_.emplace_back([graph] { cudaGraphDestroy(graph); });
+    return graph;
+  }
+
+  cudaGraphExec_t instantiate(cudaGraph_t graph) {
+    cudaGraphExec_t runnable = nullptr;
+    check(cudaGraphInstantiateWithFlags(&runnable, graph, 0), "cudaGraphInstantiate");
+    releases_.emplace_back([runnable] { cudaGraphExecDestroy(runnable); });
+    return runnable;
+  }
+
+  cudaStream_t new_stream(unsigned flags = cudaStreamNonBlocking) {
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, flags), "cudaStreamCreate");
     releases_.emplace_back([stream] {

@@ -52,6 +52,10 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+__global__ void __launch_bounds__(kThreads) add_one(Word* to, const Word* from, std::size_t count) {
+  for (std::size_t i = thread_index(); i < count; i += thread_count()) to[i] = from[i] + 1;
+}
+
 __global__ void __launch_bounds__(1) unloaded(Word* word) { *word = 1; }
 
 __global__ void __launch_bounds__(kThreads) occupy(Word nanoseconds, Word* arrived, Word* full) {
@@ -85,7 +89,7 @@ void launch_scopes(cudaStream_t stream, const Shape& shape, std::span<Program> p
 }  // namespace
 
 void preload_kernels() {
-  preload(interpret<0>, interpret<1>, interpret<8>, interpret<32>, fill, compare, occupy);
+  preload(interpret<0>, interpret<1>, interpret<8>, interpret<32>, fill, compare, add_one, occupy);
 }
 
 void launch_programs(cudaStream_t stream, const Shape& shape, std::span<Program> programs) {
@@ -102,6 +106,11 @@ void launch_fill(cudaStream_t stream, std::byte* to, std::size_t size, std::uint
 void launch_compare(cudaStream_t stream, const std::byte* bytes, std::size_t size,
                     std::uint64_t seed, std::size_t from, std::uint64_t* first) {
   compare<<<blocks_for(size), kThreads, 0, stream>>>(bytes, size, seed, from, first);
+}
+
+void launch_add_one(cudaStream_t stream, std::uint64_t* to, const std::uint64_t* from,
+                    std::size_t count) {
+  add_one<<<blocks_for(8 * count), kThreads, 0, stream>>>(to, from, count);
 }
 
 void launch_unloaded(cudaStream_t stream, std::uint64_t* word) {

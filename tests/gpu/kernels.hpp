@@ -20,6 +20,8 @@ void launch_fill(cudaStream_t stream, std::byte* to, std::size_t size, std::uint
 /// Lowers `*first`, in GPU memory, to the offset of each byte that differs from the pattern.
 void launch_compare(cudaStream_t stream, const std::byte* bytes, std::size_t size,
                     std::uint64_t seed, std::size_t from, std::uint64_t* first);
+void launch_add_one(cudaStream_t stream, std::uint64_t* to, const std::uint64_t* from,
+                    std::size_t count);
 void launch_unloaded(cudaStream_t stream, std::uint64_t* word);
 
 /// As many blocks as the GPU can hold. They count themselves in `*arrived`, in GPU memory, and the

@@ -26,6 +26,8 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Transfers,
 INSTANTIATE_TEST_SUITE_P(Gpu, Visibility,
                          Values(kByThread, kByTile, kByWarp, kByBlock, kByOddBlock, kOnPinned),
                          PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Gpu, Streams, Values(kStreamOnGpu, kStreamOnHost),
+                         PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, Batches, Values(kByThread, kByWarp, kByBlock),
                          PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, Statuses, Values(kByThread, kByWarp, kByBlock),

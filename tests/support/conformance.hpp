@@ -73,6 +73,10 @@ class Statuses : public PlaceTest {};
 class Visibility : public PlaceTest {};
 /// What only `DeviceQueue` has.
 class Batches : public PlaceTest {};
+/// Operations in stream order.
+class Streams : public PlaceTest {};
+inline constexpr Place kStreamOnGpu{"gpu_memory", kBlock};
+inline constexpr Place kStreamOnHost{"host_memory", kBlock, MemoryKind::host};
 
 /// `count` posters write, signal and add through one queue, and each takes effect exactly once.
 testing::AssertionResult crowd_shares_queue(Gpu& gpu, const Shape& shape, Layout layout,

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "api/make_nic.hpp"
+#include "gpu/step_runner.hpp"
 #include "support/interpreter.hpp"
 #include "warpverbs/error.hpp"
 
@@ -59,7 +60,24 @@ class Device final : public gpu::Device {
     if (!stall_->wanted) detail::move(detail::Solo(), state, 0, life.count(), linger.count());
   }
 
+  void launch(gpu::Kernel kernel, unsigned /*blocks*/, const void* argument,
+              CudaStream stream) override {
+    switch (kernel) {
+      case gpu::Kernel::narrow_steps:
+        return launch_steps<gpu::NarrowSteps>(argument, stream);
+      case gpu::Kernel::wide_steps:
+        return launch_steps<gpu::WideSteps>(argument, stream);
+    }
+  }
+
  private:
+  template <class Steps>
+  static void launch_steps(const void* argument, CudaStream stream) {
+    EmulatedStream::of(stream).enqueue([steps = *static_cast<const Steps*>(argument)] {
+      gpu::StepRunner(detail::Solo(), steps).run();
+    });
+  }
+
   std::shared_ptr<Stall> stall_;
   Heap heap_;
 };
@@ -133,6 +151,21 @@ void EmulatedGpu::start(const Shape& /*shape*/, std::span<Program> programs) {
 }
 
 void EmulatedGpu::finish() { kernel_.clear(); }
+
+CudaStream EmulatedGpu::make_stream() { return streams_.emplace_back().handle(); }
+
+void EmulatedGpu::finish(CudaStream stream) { EmulatedStream::of(stream).finish(); }
+
+void EmulatedGpu::add_one(CudaStream stream, Span to, Span from) {
+  EmulatedStream::of(stream).enqueue([to, from] {
+    for (std::size_t i = 0; i < from.size() / 8; ++i) to.data<Word>()[i] = from.data<Word>()[i] + 1;
+  });
+}
+
+std::function<void()> EmulatedGpu::capture(CudaStream stream,
+                                           const std::function<void()>& enqueue) {
+  return EmulatedStream::of(stream).capture(enqueue);
+}
 
 void EmulatedGpu::set_stalled(bool stalled) { platform_->set_stalled(stalled); }
 

@@ -1,10 +1,12 @@
 // A GPU made of heap memory and CPU threads, which run the same ring code as kernels do.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <thread>
 #include <vector>
 
+#include "support/emulated_stream.hpp"
 #include "support/gpu.hpp"
 
 namespace wv::test {
@@ -22,6 +24,11 @@ class EmulatedGpu final : public Gpu {
   void start(const Shape& shape, std::span<Program> programs) override;
   void finish() override;
 
+  CudaStream make_stream() override;
+  void finish(CudaStream stream) override;
+  void add_one(CudaStream stream, Span to, Span from) override;
+  std::function<void()> capture(CudaStream stream, const std::function<void()>& enqueue) override;
+
   /// While it is stalled no mover runs, as when a foreign kernel fills a GPU. Waits still serve.
   void set_stalled(bool stalled);
 
@@ -29,6 +36,7 @@ class EmulatedGpu final : public Gpu {
   class Platform;
   std::shared_ptr<Platform> platform_;
   std::vector<std::jthread> kernel_;
+  std::deque<EmulatedStream> streams_;
 };
 
 }  // namespace wv::test

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "warpverbs/nic.hpp"
@@ -43,6 +44,15 @@ class Gpu {
   /// made to take turns, so programs that wait for each other must be started together.
   virtual void start(const Shape& shape, std::span<Program> programs) = 0;
   virtual void finish() = 0;
+
+  /// It lasts as long as this object.
+  virtual CudaStream make_stream() = 0;
+  virtual void finish(CudaStream stream) = 0;
+  /// A kernel that sets each 64-bit word of `to` to that of `from` plus one.
+  virtual void add_one(CudaStream stream, Span to, Span from) = 0;
+  /// Captures what `enqueue` puts on the stream, and returns what launches that graph there.
+  virtual std::function<void()> capture(CudaStream stream,
+                                        const std::function<void()>& enqueue) = 0;
 };
 
 /// `Gpu::fill` for memory that the CPU can write.

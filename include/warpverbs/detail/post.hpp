@@ -274,22 +274,39 @@ WV_HOST_DEVICE WV_INLINE ReceiveTicket post_receive(const Group& group, const Qu
 
 /// A batch has one slot more than it has operations: the first is its gate.
 template <class Group>
-WV_HOST_DEVICE WV_INLINE Run reserve_batch(const Group& group, const QueueHandle& queue,
+WV_HOST_DEVICE WV_INLINE Run reserve_slots(const Group& group, const QueueHandle& queue,
                                            std::uint32_t count) {
   Run run;
-  if (queue.state == nullptr || count > kMaxBatchSize || count > queue.depth) {
-    const Ticket ticket =
-        post_descriptor(group, queue, false, [] { return refusal(Status::too_large); });
-    run.ticket = ticket.number;
-    run.status = ticket.status;
-    return run;
-  }
   if (group.leads()) {
     Reservation reservation(group.team(), false, count, count + 1);
     reservation.begin(queue);
     run = reservation.finish(queue);
   }
   return group.share(run);
+}
+
+template <class Group>
+WV_HOST_DEVICE WV_INLINE Run reserve_batch(const Group& group, const QueueHandle& queue,
+                                           std::uint32_t count) {
+  if (queue.state != nullptr && count <= kMaxBatchSize && count <= queue.depth) {
+    return reserve_slots(group, queue, count);
+  }
+  const Ticket ticket =
+      post_descriptor(group, queue, false, [] { return refusal(Status::too_large); });
+  return {ticket.number, 0, 0, ticket.status};
+}
+
+template <class Group>
+WV_HOST_DEVICE WV_INLINE void fill_slot(const Group& group, const QueueHandle& queue,
+                                        const Run& run, std::uint32_t index,
+                                        const Descriptor& descriptor) {
+  Draft draft(descriptor);
+  const Word slot = run.slot + 1 + index;
+  draft.stage(group, queue, slot);
+  if (group.leads()) {
+    draft.prepare(group.team());
+    draft.store(group.team(), queue, run.ticket + index, slot);
+  }
 }
 
 template <class Group>
@@ -301,13 +318,7 @@ WV_HOST_DEVICE WV_INLINE void fill(const Group& group, const QueueHandle& queue,
     return;
   }
   group.sync();
-  Draft draft(Draft::plan(operation));
-  const Word slot = run.slot + 1 + index;
-  draft.stage(group, queue, slot);
-  if (group.leads()) {
-    draft.prepare(group.team());
-    draft.store(group.team(), queue, run.ticket + index, slot);
-  }
+  fill_slot(group, queue, run, index, Draft::plan(operation));
   group.sync();
 }
 

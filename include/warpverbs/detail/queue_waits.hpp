@@ -39,6 +39,17 @@ WV_HOST_DEVICE Status wait_signal(const Group& group, const QueueHandle& queue, 
                     timeout.nanoseconds_or(queue.timeout));
 }
 
+/// Of a receive that has completed.
+template <class Group>
+WV_HOST_DEVICE Received result_of(const Group& group, const QueueHandle& queue, Word ticket) {
+  const auto team = group.team();
+  const ReceiveResult& result = results_of(queue.state)[result_index(ticket, queue.receive_depth)];
+  const Word size_and_immediate = team.broadcast(acquire(&result.size_and_immediate));
+  const Word flags = team.broadcast(acquire(&result.flags));
+  const Word completed = team.broadcast(peek(&queue.state->received));
+  return group.share(unpack({size_and_immediate, flags}, ticket, completed, queue.receive_depth));
+}
+
 template <class Group>
 WV_HOST_DEVICE Received wait_receive(const Group& group, const QueueHandle& queue,
                                      ReceiveTicket ticket, Timeout timeout) {
@@ -48,16 +59,7 @@ WV_HOST_DEVICE Received wait_receive(const Group& group, const QueueHandle& queu
   if (received.status != Status::ok || ticket.number == 0) return received;
   received.status = wait_until(group, queue, Goal::receive, &queue.state->received, ticket.number,
                                timeout.nanoseconds_or(queue.timeout));
-  if (received.status != Status::ok) return received;
-
-  const auto team = group.team();
-  const ReceiveResult& result =
-      results_of(queue.state)[result_index(ticket.number, queue.receive_depth)];
-  const Word size_and_immediate = team.broadcast(acquire(&result.size_and_immediate));
-  const Word flags = team.broadcast(acquire(&result.flags));
-  const Word completed = team.broadcast(peek(&queue.state->received));
-  return group.share(
-      unpack({size_and_immediate, flags}, ticket.number, completed, queue.receive_depth));
+  return received.status == Status::ok ? result_of(group, queue, ticket.number) : received;
 }
 
 }  // namespace wv::detail

@@ -168,17 +168,23 @@ WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, 
   return static_cast<Status>(team.broadcast(static_cast<Word>(status)));
 }
 
+/// A lane that one of the other warps of a waiting block polls.
+struct Home {
+  std::uint32_t lane = Server::kNoHome;
+  LaneHost* host = nullptr;
+};
+
 #ifdef __CUDACC__
 
 /// What the other warps of a waiting block do until its first warp sets `*over`.
 template <class Team>
 __device__ WV_OUT_OF_LINE void help_until(Team team, GpuState* gpu, const GpuHost* gpu_host,
-                                          std::uint32_t lane, unsigned* over) {
+                                          std::uint32_t lane, Home home, unsigned* over) {
   // Starting the turn just before the block's own lane makes that the first choice.
   while (team.broadcast(team.rank() == 0 ? atomicOr(over, 0) : 0) == 0) {
-    Server server(gpu, gpu_host, Server::kNoHome, nullptr, lane + kMaxLanesPerGpu - 1);
+    Server server(gpu, gpu_host, home.lane, home.host, lane + kMaxLanesPerGpu - 1);
     const Served served = server.step(team, peek_pair(&gpu->attention), Lookout::none(gpu));
-    if (served != Served::jobs) pause_for(256);
+    if (served != Served::jobs && home.host == nullptr) pause_for(256);
   }
 }
 
@@ -187,7 +193,8 @@ __device__ WV_OUT_OF_LINE void help_until(Team team, GpuState* gpu, const GpuHos
 /// Waits as a whole group, which leaves together and has then acquired the word.
 template <class Group>
 WV_HOST_DEVICE WV_INLINE Status wait_until(const Group& group, const QueueHandle& queue, Goal goal,
-                                           const Word* word, Word target, Word timeout) {
+                                           const Word* word, Word target, Word timeout,
+                                           [[maybe_unused]] Home home = {}) {
 #ifdef __CUDA_ARCH__
   if constexpr (Group::kIsBlock) {
     __shared__ unsigned over;
@@ -198,7 +205,7 @@ WV_HOST_DEVICE WV_INLINE Status wait_until(const Group& group, const QueueHandle
       status = wait_as_team(group.team(), queue, goal, word, target, timeout);
       if (group.rank() == 0) atomicOr(&over, 1);
     } else {
-      help_until(group.team(), queue.gpu, queue.gpu_host, queue.lane, &over);
+      help_until(group.team(), queue.gpu, queue.gpu_host, queue.lane, home, &over);
     }
     return group.share(status);
   }

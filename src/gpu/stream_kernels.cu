@@ -1,0 +1,17 @@
+// Like the mover, these are built into a fat binary and loaded through the driver.
+#include "gpu/step_runner.hpp"
+
+using wv::gpu::NarrowSteps;
+using wv::gpu::StepRunner;
+using wv::gpu::WideSteps;
+
+extern "C" __global__ void __launch_bounds__(32)
+    warpverbs_narrow_steps(const __grid_constant__ NarrowSteps steps) {
+  StepRunner(wv::detail::Lanes<true>(threadIdx.x, 32), steps).run();
+}
+
+/// It takes at most half a multiprocessor's registers, so that it can start beside other kernels.
+extern "C" __global__ void __launch_bounds__(32 * WideSteps::kWarps, 2)
+    warpverbs_wide_steps(const __grid_constant__ WideSteps steps) {
+  StepRunner(wv::detail::Block(), steps).run();
+}

@@ -1,0 +1,27 @@
+// The kernels that the library launches on an application's streams.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/steps.hpp"
+
+namespace wv::gpu {
+
+/// Each takes one argument, by value.
+enum class Kernel : std::uint8_t { narrow_steps, wide_steps };
+
+struct KernelInfo {
+  const char* name;  ///< In stream_kernels.cu.
+  unsigned threads;
+  std::size_t argument_size;
+};
+
+/// In the order of `Kernel`.
+inline constexpr std::array kKernels{
+    KernelInfo{"warpverbs_narrow_steps", 32 * NarrowSteps::kWarps, sizeof(NarrowSteps)},
+    KernelInfo{"warpverbs_wide_steps", 32 * WideSteps::kWarps, sizeof(WideSteps)},
+};
+
+}  // namespace wv::gpu
