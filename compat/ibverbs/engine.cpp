@@ -158,6 +158,8 @@ bool Engine::deliver_receive(const Completion& completion) {
   }
   if (pair_.service == wire::Service::datagram) {
     entry.wc_flags |= IBV_WC_GRH;
+    // Ethernet has no service level. ConnectX puts the IP version here, and UCX 1.13 relies on it.
+    entry.sl = pair_.adapter().ip().is_v4() ? 2 : 1;
     entry.src_qp = completion.source_queue;
   } else {
     entry.src_qp = pair_.settled.dest_qp_num;
