@@ -44,7 +44,7 @@ void on_lookup_reply(Id& id, const cm::Peer& peer, const cm::LookupReply& reply)
 
 void Service::on_event(const cm::Event& event) {
   using Kind = cm::Event::Kind;
-  if (event.kind == Kind::requested) return on_request(event);
+  if (event.kind == Kind::requested) return on_request(event, now() + kGrace);
   const auto found = ids_.find(event.id);
   if (found == ids_.end()) return;
   Id& id = *found->second;
@@ -68,7 +68,7 @@ void Service::on_event(const cm::Event& event) {
   }
 }
 
-void Service::on_request(const cm::Event& event) {
+void Service::on_request(const cm::Event& event, Time until) {
   const auto* request = std::get_if<cm::Request>(&event.message.body);
   const auto* lookup = std::get_if<cm::Lookup>(&event.message.body);
   const auto data = request != nullptr ? std::span<const std::byte>(request->data) : lookup->data;
@@ -83,7 +83,7 @@ void Service::on_request(const cm::Event& event) {
   const Destination destination{request != nullptr ? request->service : lookup->service,
                                 header->destination};
   Id* listener = find_listener(destination);
-  if (listener == nullptr) return turn_away(event, destination);
+  if (listener == nullptr) return turn_away(event, destination, until);
   if (listener->qp_type != type_of(request)) {
     refuse(cm::Reason::invalid_transport);
   } else if (request != nullptr && request->path.mtu > device_.mtu) {
@@ -124,13 +124,18 @@ void Service::admit(Id& listener, const cm::Event& event, const cm::IpHeader& he
 }
 
 // Another host sends every request to the first process at our address, which passes it on.
-void Service::turn_away(const cm::Event& event, const Destination& destination) {
+void Service::turn_away(const cm::Event& event, const Destination& destination, Time until) {
+  constexpr std::size_t kMostUnclaimed = 1024;
   const Note note{Note::Kind::request,
                   0,
                   {destination.service, device_.interface.ip},
                   event.peer,
                   cm::encode(event.message)};
   if (!directory_.tell_listener(destination, note)) {
+    if (now() < until && unclaimed_.size() < kMostUnclaimed) {
+      unclaimed_.push_back({event, until});
+      return look_again_soon();
+    }
     manager_.reject(event.id, cm::Reason::invalid_service, {}, now());
   }
   manager_.forget(event.id);

@@ -35,7 +35,7 @@ struct Note {
   Kind kind = Kind::question;
   std::uint32_t mtu = 0;
   Destination destination;
-  cm::Peer peer;
+  cm::Peer peer{};
   cm::Datagram datagram{};
 };
 

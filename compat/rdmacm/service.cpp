@@ -73,7 +73,7 @@ void Service::open(Id& id, const cm::Body& body, bool on_this_host) {
   id.connection = manager_.open(peer, body, now());
   require(id.connection != 0, ENOMEM);
   ids_[id.connection] = &id;
-  if (on_this_host) unlocated_[id.connection] = destination_of(id, id.remote);
+  if (on_this_host) unlocated_[id.connection] = {destination_of(id, id.remote), now() + kGrace};
 }
 
 void Service::release(Id& id) {
@@ -93,8 +93,8 @@ void Service::flush() {
       break;
     }
   }
-  if (manager_.deadline() == timer_set_for_) return;
-  timer_set_for_ = manager_.deadline();
+  const Time deadline = std::min(manager_.deadline(), next_look_);
+  if (std::exchange(timer_set_for_, deadline) == deadline) return;
   const auto when = timer_set_for_ == kNever ? 0 : timer_set_for_.time_since_epoch().count();
   const itimerspec setting{{}, {when / 1'000'000'000, when % 1'000'000'000}};
   ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
@@ -127,6 +127,7 @@ void Service::serve() {
     flush();
   }
   manager_.expire(now());
+  if (next_look_ <= now()) look_again();
 }
 
 void Service::read_notes() {
@@ -139,7 +140,7 @@ void Service::read_notes() {
       manager_.receive(note.peer, note.datagram, now());
     } else {
       std::erase_if(unlocated_, [&](const auto& entry) {
-        if (entry.second != note.destination) return false;
+        if (entry.second.destination != note.destination) return false;
         Id& id = *ids_.at(entry.first);
         set_path(id, note.peer.gid, std::min(id.path.mtu, static_cast<std::uint8_t>(note.mtu)));
         manager_.locate(entry.first, note.peer, id.path.mtu, now());
@@ -151,22 +152,43 @@ void Service::read_notes() {
 }
 
 void Service::transmit(const cm::Outgoing& outgoing) {
-  if (outgoing.peer.queue_pair != 0) {
-    if (port_->send(outgoing.peer, outgoing.datagram) || !ids_.contains(outgoing.id)) return;
-    warn("the connection manager at " + device_.interface.ip.to_string() + " cannot reach " +
-         outgoing.peer.gid.to_string() + ". Set WARPVERBS_ADDRESS alike at both ends.");
-    return abort(outgoing.id, RDMA_CM_EVENT_UNREACHABLE, -EHOSTUNREACH);
-  }
-  const auto found = unlocated_.find(outgoing.id);
+  if (outgoing.peer.queue_pair == 0) return search(outgoing.id);
+  if (port_->send(outgoing.peer, outgoing.datagram) || !ids_.contains(outgoing.id)) return;
+  // An established connection ends by its own timers, with the event that its owner expects.
+  if (ids_.at(outgoing.id)->theirs) return;
+  warn("the connection manager at " + device_.interface.ip.to_string() + " cannot reach " +
+       outgoing.peer.gid.to_string() + ". Set WARPVERBS_ADDRESS alike at both ends.");
+  abort(outgoing.id, RDMA_CM_EVENT_UNREACHABLE, -EHOSTUNREACH);
+}
+
+void Service::search(cm::Id connection) {
+  const auto found = unlocated_.find(connection);
   if (found == unlocated_.end()) return;
-  if (directory_.tell_listener(found->second, {Note::Kind::question, 0, found->second, {}})) return;
+  const auto [destination, until] = found->second;
+  const bool exists = directory_.tell_listener(destination, {Note::Kind::question, 0, destination});
+  if (now() < until) return look_again_soon();
+  if (exists) return;  // It is slow to answer, and the manager's tries decide.
   // What the host would answer, if it had one manager for all its processes.
-  if (ids_.at(outgoing.id)->is_datagram()) {
-    abort(outgoing.id, RDMA_CM_EVENT_UNREACHABLE, static_cast<int>(cm::LookupStatus::unsupported));
+  if (ids_.at(connection)->is_datagram()) {
+    abort(connection, RDMA_CM_EVENT_UNREACHABLE, static_cast<int>(cm::LookupStatus::unsupported));
   } else {
-    abort(outgoing.id, RDMA_CM_EVENT_REJECTED, static_cast<int>(cm::Reason::invalid_service));
+    abort(connection, RDMA_CM_EVENT_REJECTED, static_cast<int>(cm::Reason::invalid_service));
   }
 }
+
+void Service::look_again() {
+  next_look_ = kNever;
+  for (auto each = unlocated_.begin(); each != unlocated_.end();) search(each++->first);
+  for (const auto& [event, until] : std::exchange(unclaimed_, {})) {
+    if (manager_.awaits_answer(event.id)) {
+      on_request(event, until);
+    } else {
+      manager_.forget(event.id);
+    }
+  }
+}
+
+void Service::look_again_soon() { next_look_ = std::min(next_look_, now() + kGrace / 50); }
 
 void Service::abort(cm::Id connection, rdma_cm_event_type type, int status) {
   ids_.at(connection)->post(type, status);

@@ -38,20 +38,38 @@ class Service {
   void flush();
 
  private:
+  /// How long a request waits for its listener. Programs such as perftest dial a moment before
+  /// the other end listens, and count on the kernel being slower than we are.
+  static constexpr Duration kGrace = std::chrono::milliseconds(500);
+
+  /// A connection to this host whose listener has yet to answer.
+  struct Search {
+    Destination destination;
+    Time until;
+  };
+  /// A request that has found no listener so far.
+  struct Unclaimed {
+    cm::Event event;
+    Time until;
+  };
+
   Service();
   void run();
   void serve();
   void read_notes();
   void transmit(const cm::Outgoing& outgoing);
+  void search(cm::Id connection);
+  void look_again();
+  void look_again_soon();
   void abort(cm::Id connection, rdma_cm_event_type type, int status);
   void guard(cm::Id connection, const cm::Peer& peer);
 
   // In arrivals.cpp.
   void on_event(const cm::Event& event);
-  void on_request(const cm::Event& event);
+  void on_request(const cm::Event& event, Time until);
   void admit(Id& listener, const cm::Event& event, const cm::IpHeader& header,
              std::span<const std::byte> data);
-  void turn_away(const cm::Event& event, const Destination& destination);
+  void turn_away(const cm::Event& event, const Destination& destination, Time until);
 
   Settings settings_;
   Device device_;
@@ -62,7 +80,9 @@ class Service {
   std::optional<ManagementPort> port_;
   bool started_ = false;
   std::map<cm::Id, Id*> ids_;
-  std::map<cm::Id, Destination> unlocated_;
+  std::map<cm::Id, Search> unlocated_;
+  std::vector<Unclaimed> unclaimed_;
+  Time next_look_ = kNever;
 };
 
 // In addresses.cpp.

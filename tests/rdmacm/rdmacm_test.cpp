@@ -198,6 +198,32 @@ TEST_F(Rdmacm, APortIsSharedOnlyUntilSomebodyListens) {
   EXPECT_EQ(error_of(rdma_listen(sharers[1], 1)), EADDRINUSE);
 }
 
+TEST_F(Rdmacm, AListenerMayBeAMomentLateAndIpv6sWildcardTakesIpv4) {
+  rdma_cm_id* listener = make_id(far);
+  sockaddr_in6 any{};
+  any.sin6_family = AF_INET6;
+  EXPECT_EQ(rdma_bind_addr(listener, reinterpret_cast<sockaddr*>(&any)), 0);
+  port = rdma_get_src_port(listener);
+  dial();
+  EXPECT_EQ(rdma_listen(listener, 1), 0);
+  const Seen request = expect(far, RDMA_CM_EVENT_CONNECT_REQUEST);
+  EXPECT_EQ(rdma_get_peer_addr(request.id)->sa_family, AF_INET);
+}
+
+TEST_F(Rdmacm, AGroupIsJoinedOnceAndLeftOnce) {
+  space = RDMA_PS_UDP;
+  rdma_cm_id* id = make_id(near);
+  Address group("239.77.0.1", 0);
+  EXPECT_EQ(error_of(rdma_join_multicast(id, group.get(), this)), EINVAL);
+  EXPECT_EQ(rdma_bind_addr(id, Address("127.0.0.1", 0).get()), 0);
+  give_queue_pair(id);
+  EXPECT_EQ(rdma_join_multicast(id, group.get(), nullptr), 0);
+  EXPECT_EQ(expect(near, RDMA_CM_EVENT_MULTICAST_JOIN).param.ud.qp_num, 0xffffffU);
+  EXPECT_EQ(error_of(rdma_join_multicast(id, group.get(), nullptr)), EADDRINUSE);
+  EXPECT_EQ(rdma_leave_multicast(id, group.get()), 0);
+  EXPECT_EQ(error_of(rdma_leave_multicast(id, group.get())), EADDRNOTAVAIL);
+}
+
 TEST_F(Rdmacm, WaitingEventsMigrateWithTheirId) {
   rdma_cm_id* listener = listen();
   dial();
