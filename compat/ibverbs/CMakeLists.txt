@@ -11,6 +11,9 @@ target_include_directories(wv_ibverbs_objects SYSTEM PUBLIC ${IBVERBS_INCLUDE_DI
 target_link_libraries(wv_ibverbs_objects PUBLIC wv_gpu)
 target_compile_definitions(wv_ibverbs_objects PRIVATE WARPVERBS_VERSION="${PROJECT_VERSION}"
                            WARPVERBS_HAVE_ATOMIC_WRITE=$<BOOL:${IBVERBS_HAS_ATOMIC_WRITE}>)
+# Nearly all the time of compiling these goes to the headers that they share.
+set_target_properties(wv_ibverbs_objects PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE}
+                      UNITY_BUILD_BATCH_SIZE 0)
 # Programs pass any number where verbs.h has an enumeration.
 target_compile_options(wv_ibverbs_objects PRIVATE -fno-sanitize=enum)
 

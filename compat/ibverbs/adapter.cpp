@@ -55,9 +55,7 @@ std::unique_ptr<nic::RocePath> start_nic() {
 
 struct ProcessHooks {
   // Registered on loading, so that libraries above this one take their own locks first.
-  ProcessHooks() noexcept {
-    ::pthread_atfork([] { setup_mutex().lock(); }, [] { setup_mutex().unlock(); }, in_child);
-  }
+  ProcessHooks() noexcept { ::pthread_atfork(lock_unless_held, unlock_unless_held, in_child); }
   ProcessHooks(const ProcessHooks&) = delete;
   ProcessHooks& operator=(const ProcessHooks&) = delete;
 
@@ -72,7 +70,15 @@ struct ProcessHooks {
       latest->lane_.close_inherited();
     }
     EventQueue::renew_all();
-    setup_mutex().unlock();
+    unlock_unless_held();
+  }
+
+  // A fork can come from within a verb: from a signal handler, or from CUDA's driver.
+  static void lock_unless_held() {
+    if (!in_verb) setup_mutex().lock();
+  }
+  static void unlock_unless_held() {
+    if (!in_verb) setup_mutex().unlock();
   }
 };
 const ProcessHooks kHooks;
@@ -201,11 +207,6 @@ bool Adapter::prepare_memory(std::uint64_t address, std::uint64_t size, bool wri
   return true;
 }
 
-void Adapter::send_held() const {
-  const nic::Progress::Hold lane(lane_);
-  // The first call may be the one that starts to hold an acknowledgement.
-  lane->transmit(nic::now());
-  lane->transmit(nic::now() + std::chrono::microseconds(100));
-}
+void Adapter::send_held() const { lane_.send_held(std::chrono::milliseconds(200)); }
 
 }  // namespace wv::ibverbs

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "base/ip_address.hpp"
-#include "link/route.hpp"
+#include "link/backlog.hpp"
 #include "memory/window_table.hpp"
 
 namespace wv::gpu {
@@ -48,11 +48,12 @@ class Adapter {
   /// Refuses memory that is not there. Returns whether it is a GPU's, which the NIC then serves.
   bool prepare_memory(std::uint64_t address, std::uint64_t size, bool writable);
 
-  /// Sends what is only waiting for company: posts, and acknowledgements that were held back.
+  /// For when a queue pair or the process ends: see `Progress::send_held`.
   void send_held() const;
 
   std::uint32_t queue_pairs = 0;
   memory::WindowTable windows;
+  const link::BacklogProbe backlog;  ///< Needs the lane's lock.
 
  private:
   explicit Adapter(std::unique_ptr<nic::RocePath> path);

@@ -33,6 +33,7 @@ class NoCancel {
 /// Guards all objects against each other's making, changing and ending. The data path never takes
 /// it, and it comes before every other lock.
 std::mutex& setup_mutex();
+inline thread_local bool in_verb = false;  ///< This thread holds it.
 
 /// Call in a handler. An `Error` of the NIC is logged, and counts as `if_error`.
 int errno_of_exception(int if_error);
@@ -44,11 +45,13 @@ int call(Verb verb, int if_error = ENOMEM) {
   {
     const NoCancel no_cancel;
     const std::lock_guard lock(setup_mutex());
+    in_verb = true;
     try {
       verb();
     } catch (...) {
       code = errno_of_exception(if_error);
     }
+    in_verb = false;
   }
   if (code != 0) errno = code;
   return code;

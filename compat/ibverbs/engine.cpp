@@ -72,7 +72,8 @@ Engine::Engine(const nic::LaneResources& lane, QueuePair& pair)
           completions_, completions_,
           {pair.service, pair.number,
            pair.shared_receives.get() != nullptr ? &pair.shared_receives->receives() : nullptr,
-           &pair.adapter().windows}) {}
+           &pair.adapter().windows}),
+      pacer_(pair.adapter().backlog, lane.link.receive_buffer()) {}
 
 void Engine::reset() {
   transport_.reset();
@@ -132,6 +133,7 @@ void Engine::receive(const link::Arrival& arrival, Time now) {
 bool Engine::advance(Time now) {
   now_ = now;
   const bool submitted = submit();
+  if (pair_.service != wire::Service::reliable && pacer_.should_wait(route_, now)) return submitted;
   return transport_.transmit(*this, now) != 0 || submitted;
 }
 

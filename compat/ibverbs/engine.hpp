@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ibverbs/pacer.hpp"
 #include "ibverbs/queue_pair.hpp"
 #include "nic/endpoint.hpp"
 #include "transport/queue_pair.hpp"
@@ -25,14 +26,15 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
   void receive(const link::Arrival& arrival, Time now) override;
   bool advance(Time now) override;
   bool report() override;
-  bool idle() const override { return transport_.idle(); }
-  Time deadline() const override { return transport_.deadline(); }
+  bool idle() const override { return transport_.idle() && pacer_.deadline() == kNever; }
+  Time deadline() const override { return std::min(transport_.deadline(), pacer_.deadline()); }
   bool may_have_jobs() const override { return transport_.may_have_jobs(); }
   void fail(Status cause) override { transport_.fail(cause); }
 
  private:
   bool send(const wire::Headers& headers, std::span<const std::byte> payload,
             Payload kind) override {
+    pacer_.count(payload.size());
     return lane_.link.send(route_, headers, payload, kind);
   }
   void aim(std::uint64_t destination) override;
@@ -49,6 +51,7 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
   transport::QueuePair transport_;
   transport::State published_ = transport::State::reset;
   link::Route route_;
+  Pacer pacer_;
   Time now_{};
   bool closed_ = false;
 };

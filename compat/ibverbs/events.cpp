@@ -111,7 +111,7 @@ bool EventQueue::take(ibv_async_event& what) {
   while (!pop(what)) {
     char byte = 0;
     const ssize_t size = ::recv(reader_.get(), &byte, 1, MSG_PEEK);
-    if (size == 0) errno = EIO;
+    if (size == 0) ::pause();  // The queue is gone. A read of the kernel's would wait on, too.
     if (size <= 0) return false;
   }
   return true;

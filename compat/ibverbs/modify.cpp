@@ -86,8 +86,7 @@ ibv_qp_attr merged(ibv_qp_attr all, const ibv_qp_attr& given, int mask) {
   }
   require(all.pkey_index == 0, "the only pkey_index is 0");
   require(all.timeout <= 31, "timeout is over 31");
-  require(std::max(all.max_rd_atomic, all.max_dest_rd_atomic) <= kMostReads,
-          "max_rd_atomic or max_dest_rd_atomic is over the device's limit");
+  require(all.max_rd_atomic <= kMostReads, "max_rd_atomic is over max_qp_init_rd_atom");
   require((mask & IBV_QP_ALT_PATH) == 0 &&
               ((mask & IBV_QP_PATH_MIG_STATE) == 0 || given.path_mig_state == IBV_MIG_MIGRATED),
           "there is no path migration", EOPNOTSUPP);

@@ -113,7 +113,7 @@ template <class T, class Native>
 T& checked(Native* native, const Context* owner = nullptr) {
   require(native != nullptr, "an object is null");
   T& object = as<T>(native);
-  require(native->handle == object.id(), "an object's handle is wrong");
+  require(native->handle == object.id(), "an object's handle is wrong", ENOENT);
   require(owner == nullptr || owner == &object.owner(), "an object is of another context");
   require(!object.inherited(), "an object was made before this process was forked", EIO);
   return object;

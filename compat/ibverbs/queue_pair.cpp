@@ -136,8 +136,8 @@ QueuePair::QueuePair(Context& owner, const ibv_qp_init_attr_ex& attributes, std:
 }
 
 QueuePair& QueuePair::usable(ibv_qp* pair) {
-  require(pair != nullptr && pair->handle == of(pair).id(),
-          "the queue pair is null or has a wrong handle");
+  require(pair != nullptr, "the queue pair is null");
+  require(pair->handle == of(pair).id(), "the queue pair's handle is wrong", ENOENT);
   require(!of(pair).inherited(), "the queue pair was made before this process was forked", EIO);
   return of(pair);
 }

@@ -116,6 +116,21 @@ void Progress::send(Endpoint& endpoint) {
   if (rest_.load() == Rest::asleep) wake();  // It has a new deadline.
 }
 
+void Progress::send_held(Duration patience) {
+  holders_.fetch_add(1);
+  std::unique_lock lock(mutex_, std::defer_lock);
+  for (const Time start = now(); !lock.try_lock() && now() - start < patience;) {
+    std::this_thread::yield();
+  }
+  holders_.fetch_sub(1);
+  if (!lock) return;
+  // The first call may be the one that starts to hold an acknowledgement.
+  lane_.transmit(now());
+  lane_.transmit(now() + kShortestNap);
+  lock.unlock();
+  if (rest_.load() == Rest::asleep) wake();
+}
+
 void Progress::stand_down() {
   lease_.store({});
   if (rest_.load() == Rest::standing_back) wake();

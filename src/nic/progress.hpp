@@ -72,6 +72,9 @@ class Progress {
   bool drive(bool again);
   /// Like `ring`, but the caller sends the work itself unless the lane is taken.
   void send(Endpoint& endpoint);
+  /// Sends what is only waiting for company: posts, and acknowledgements that were held back. It
+  /// gives up after `patience`, since an exit from a signal handler may itself hold the lane.
+  void send_held(Duration patience);
   /// The waiting thread is about to sleep, so the progress thread must take over.
   void stand_down();
 

@@ -9,6 +9,7 @@
 
 #include "api/make_nic.hpp"
 #include "support/interpreter.hpp"
+#include "support/pattern.hpp"
 #include "warpverbs/error.hpp"
 
 namespace wv::test {
@@ -66,6 +67,15 @@ class Device final : public gpu::Device {
 
 }  // namespace
 
+void fill_on_cpu(std::byte* to, std::size_t size, std::uint64_t seed) {
+  const std::size_t words = size / 8;
+  for (std::size_t i = 0; i < words; ++i) {
+    const std::uint64_t word = pattern_word(seed, i);
+    std::memcpy(to + 8 * i, &word, sizeof word);
+  }
+  for (std::size_t i = 8 * words; i < size; ++i) to[i] = pattern_byte(seed, i);
+}
+
 class EmulatedGpu::Platform final : public gpu::Platform {
  public:
   gpu::Location locate(std::uint64_t address, std::uint64_t size) override {
@@ -110,6 +120,8 @@ class EmulatedGpu::Platform final : public gpu::Platform {
 EmulatedGpu::EmulatedGpu() : platform_(std::make_shared<Platform>()) {}
 
 Nic EmulatedGpu::make_nic(const Settings& settings) { return api::make_nic(settings, platform_); }
+
+std::shared_ptr<gpu::Platform> EmulatedGpu::platform() const { return platform_; }
 
 std::byte* EmulatedGpu::allocate(MemoryKind kind, std::size_t size) {
   return platform_->allocate(kind, size);

@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include "gpu/platform.hpp"
 #include "support/gpu.hpp"
 
 namespace wv::test {
@@ -21,6 +22,8 @@ class EmulatedGpu final : public Gpu {
   /// Every scope is one CPU thread.
   void start(const Shape& shape, std::span<Program> programs) override;
   void finish() override;
+
+  std::shared_ptr<gpu::Platform> platform() const;
 
   /// While it is stalled no mover runs, as when a foreign kernel fills a GPU. Waits still serve.
   void set_stalled(bool stalled);

@@ -28,15 +28,6 @@ Region make_region(Gpu& gpu, Nic& nic, const Layout& layout, std::uint64_t seed)
 
 }  // namespace
 
-void fill_on_cpu(std::byte* to, std::size_t size, std::uint64_t seed) {
-  const std::size_t words = size / 8;
-  for (std::size_t i = 0; i < words; ++i) {
-    const std::uint64_t word = pattern_word(seed, i);
-    std::memcpy(to + 8 * i, &word, sizeof word);
-  }
-  for (std::size_t i = 8 * words; i < size; ++i) to[i] = pattern_byte(seed, i);
-}
-
 Settings test_settings() {
   Settings settings;
   settings.log = Settings::from_environment().log;
