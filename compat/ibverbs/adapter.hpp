@@ -68,7 +68,8 @@ class Adapter {
   bool inherited_ = false;
   std::shared_ptr<gpu::Platform> platform_;
   std::unique_ptr<gpu::Binding> binding_;
-  Adapter* parents_ = nullptr;  ///< Keeps what was inherited reachable, for leak checkers.
+  /// Keeps what was inherited reachable, for leak checkers.
+  [[maybe_unused]] Adapter* parents_ = nullptr;
 };
 
 void warn(const char* message);

@@ -25,6 +25,9 @@ if(TARGET warpverbs_cli AND EXISTS /usr/bin/python3)
   add_test(NAME ibverbs.RdmaCoresOwnSuitePasses
            COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/rdma_core_suite.py
                    ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/docs/verbs-support.md)
-  set_tests_properties(ibverbs.RdmaCoresOwnSuitePasses
+  add_test(NAME ibverbs.HasEverySymbolOfTheSystemsLibrary
+           COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/symbols.py
+                   $<TARGET_FILE_DIR:wv_ibverbs>)
+  set_tests_properties(ibverbs.RdmaCoresOwnSuitePasses ibverbs.HasEverySymbolOfTheSystemsLibrary
                        PROPERTIES TIMEOUT 300 LABELS ibverbs SKIP_RETURN_CODE 77)
 endif()
