@@ -11,6 +11,8 @@ set_target_properties(isal::isal PROPERTIES IMPORTED_LOCATION ${ISAL_LIBRARY}
 # Optional. The top CMakeLists.txt says what is off without them.
 find_package(CLI11 QUIET)
 find_package(nlohmann_json QUIET)
+set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out the C++ bindings that MPI has dropped")
+find_package(MPI QUIET COMPONENTS CXX)
 if(WARPVERBS_TESTS)
   find_package(GTest CONFIG QUIET)
 endif()
