@@ -5,8 +5,11 @@ endif()
 wv_test(ibverbs wv_ibverbs_objects wv_api)
 target_sources(ibverbs_test PRIVATE emulated_memory.cpp
                "$<FILTER:$<TARGET_OBJECTS:test_support>,INCLUDE,emulated_gpu>")
-set_source_files_properties(process_test.cpp PROPERTIES COMPILE_DEFINITIONS
-                            WARPVERBS_TEST_THREAD_SANITIZER=$<STREQUAL:${WARPVERBS_SANITIZE},thread>)
+set_target_properties(ibverbs_test PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE})
+if(WARPVERBS_SANITIZE STREQUAL thread)
+  set_source_files_properties(process_test.cpp PROPERTIES
+                              COMPILE_OPTIONS -DWARPVERBS_TEST_THREAD_SANITIZER)
+endif()
 if(WARPVERBS_SANITIZE)
   return()
 endif()

@@ -19,6 +19,9 @@ namespace {
 
 using Process = Verbs;
 
+// ThreadSanitizer cannot follow a fork that starts threads.
+#ifndef WARPVERBS_TEST_THREAD_SANITIZER
+
 /// Runs in a fork, and talks to its parent. Its failed expectations become its exit status.
 class Child {
  public:
@@ -76,9 +79,6 @@ void greet(Child& line, Rig& rig) {
 void use_address(const char* address) {
   setenv("WARPVERBS_ADDRESS", address, 1);  // NOLINT(concurrency-mt-unsafe): just after a fork.
 }
-
-// ThreadSanitizer cannot follow a fork that starts threads.
-#if !WARPVERBS_TEST_THREAD_SANITIZER
 
 TEST_F(Process, AChildGetsItsOwnNicAndLeavesTheParentsAlone) {
   const auto [from, to] = connect();
@@ -194,7 +194,7 @@ TEST_F(Process, AnAddressThatTheHostLacksFailsTheOpen) {
   EXPECT_TRUE(child.succeeds());
 }
 
-// It also has a thread of its own, which never rests.
+// ThreadSanitizer also has a thread of its own, which never rests.
 TEST_F(Process, WakesForNothingWhileIdle) {
   const auto [from, to] = connect();
   ASSERT_EQ(receive(to), 0);

@@ -10,6 +10,8 @@
 #include <thread>
 #include <vector>
 
+#undef ibv_reg_mr  // The macro mixes enumerations, which C++20 deprecates.
+
 namespace wv::test {
 
 inline constexpr unsigned kAllRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
