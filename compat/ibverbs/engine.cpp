@@ -72,7 +72,8 @@ Engine::Engine(const nic::LaneResources& lane, QueuePair& pair)
           completions_, completions_,
           {pair.service, pair.number,
            pair.shared_receives.get() != nullptr ? &pair.shared_receives->receives() : nullptr,
-           &pair.adapter().windows}) {}
+           &pair.adapter().windows}),
+      pacer_(pair.adapter().backlog, lane.link.receive_buffer()) {}
 
 void Engine::reset() {
   transport_.reset();
@@ -132,6 +133,7 @@ void Engine::receive(const link::Arrival& arrival, Time now) {
 bool Engine::advance(Time now) {
   now_ = now;
   const bool submitted = submit();
+  if (pair_.service != wire::Service::reliable && pacer_.should_wait(route_, now)) return submitted;
   return transport_.transmit(*this, now) != 0 || submitted;
 }
 
@@ -158,6 +160,8 @@ bool Engine::deliver_receive(const Completion& completion) {
   }
   if (pair_.service == wire::Service::datagram) {
     entry.wc_flags |= IBV_WC_GRH;
+    // Ethernet has no service level. ConnectX puts the IP version here, and UCX 1.13 relies on it.
+    entry.sl = pair_.adapter().ip().is_v4() ? 2 : 1;
     entry.src_qp = completion.source_queue;
   } else {
     entry.src_qp = pair_.settled.dest_qp_num;

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "gpu/platform.hpp"
 #include "support/emulated_stream.hpp"
 #include "support/gpu.hpp"
 
@@ -28,6 +29,7 @@ class EmulatedGpu final : public Gpu {
   void finish(CudaStream stream) override;
   void add_one(CudaStream stream, Span to, Span from) override;
   std::function<void()> capture(CudaStream stream, const std::function<void()>& enqueue) override;
+  std::shared_ptr<gpu::Platform> platform() const;
 
   /// While it is stalled no mover runs, as when a foreign kernel fills a GPU. Waits still serve.
   void set_stalled(bool stalled);
