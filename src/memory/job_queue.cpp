@@ -17,6 +17,7 @@ using detail::kJobs;
 constexpr std::size_t kReceiveOffset = 4;
 /// One packet's copies with their alignment, and as much again that a wrap may skip.
 constexpr std::uint64_t kPacketRoom = std::uint64_t{4} * detail::kBufferPayload;
+constexpr std::uint32_t kLongestStore = detail::kJobOperands * 8;
 
 }  // namespace
 
@@ -91,15 +92,24 @@ JobOrder JobQueue::note_write(std::uint64_t address, std::uint32_t size) {
   return order;
 }
 
+JobId JobQueue::store(std::uint64_t address, std::span<const std::byte> bytes) {
+  const auto size = static_cast<std::uint32_t>(bytes.size());
+  const JobKind kind = (address | size) % 8 == 0 ? JobKind::store_words : JobKind::store_bytes;
+  JobEntry entry{{JobHeader(kind, note_write(address, size), size, 0).word(), address}};
+  std::memcpy(entry.words + detail::kFirstJobOperand, bytes.data(), size);
+  return post(entry);
+}
+
 JobId JobQueue::place(std::uint64_t address, std::span<const std::byte> bytes) {
   const auto size = static_cast<std::uint32_t>(bytes.size());
-  const JobOrder order = note_write(address, size);
-  if (size <= detail::kJobOperands * 8) {
-    const JobKind kind = (address | size) % 8 == 0 ? JobKind::store_words : JobKind::store_bytes;
-    JobEntry entry{{JobHeader(kind, order, size, 0).word(), address}};
-    std::memcpy(entry.words + detail::kFirstJobOperand, bytes.data(), size);
-    return post(entry);
+  if (size <= kLongestStore) return store(address, bytes);
+  if (size <= 2 * kLongestStore && (address | size) % 8 == 0 && idle()) {
+    // On a quiet lane a second job costs less than the GPU's second trip over the bus.
+    const std::size_t half = std::size_t{size} / 16 * 8;
+    store(address, bytes.first(half));
+    return store(address + half, bytes.subspan(half));
   }
+  const JobOrder order = note_write(address, size);
   const std::byte* source = bytes.data();
   const auto from = reinterpret_cast<std::uint64_t>(source);
   const bool in_ring = from - reinterpret_cast<std::uint64_t>(host_->inbound) < kInboundBytes;

@@ -86,6 +86,7 @@ class JobQueue {
 
   /// Notes what the next job writes, and returns what it must wait for.
   detail::JobOrder note_write(std::uint64_t address, std::uint32_t size);
+  JobId store(std::uint64_t address, std::span<const std::byte> bytes);
   JobId post(const detail::JobEntry& job);
   bool touches(JobId index, std::uint64_t address, std::uint64_t size) const;
   std::uint64_t inbound_used() const;
