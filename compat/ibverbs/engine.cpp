@@ -72,7 +72,7 @@ Engine::Engine(const nic::LaneResources& lane, QueuePair& pair)
           completions_, completions_,
           {pair.service, pair.number,
            pair.shared_receives.get() != nullptr ? &pair.shared_receives->receives() : nullptr,
-           &pair.adapter().windows}),
+           &pair.adapter().windows, /*prompt=*/true}),
       pacer_(pair.adapter().backlog, lane.link.receive_buffer()) {}
 
 void Engine::reset() {

@@ -33,6 +33,9 @@ struct Profile {
   std::uint32_t number = 0;  ///< Its own: the source of its datagrams, the owner of its windows.
   SharedReceiveQueue* shared_receives = nullptr;
   memory::WindowTable* windows = nullptr;
+  /// Keeps hardware's order, on which some verbs programs rely: a send completes before the
+  /// receive of its reply. An acknowledgement then goes at once, and ahead of any request.
+  bool prompt = false;
 };
 
 struct Protection {

@@ -45,6 +45,7 @@ void Completer::receive(const wire::Packet& packet, Time now) {
   } else {
     on_data(packet, position, now);
   }
+  if (context_.profile.prompt) finish_acknowledged(now);
 }
 
 void Completer::on_acknowledge(wire::Syndrome syndrome, Position position, Time now) {
@@ -207,15 +208,17 @@ Status Completer::run(Turn& turn, Time now) {
   return complete(now);
 }
 
-Status Completer::complete(Time now) {
+void Completer::finish_acknowledged(Time now) {
   while (queue_.head() != acknowledged_.index && context_.jobs.retired(queue_[queue_.head()].job)) {
     finish_head(Status::ok);
     progress_ = now;
   }
-  if (queue_.empty()) {
-    progress_ = kNever;
-    return Status::ok;
-  }
+  if (queue_.empty()) progress_ = kNever;
+}
+
+Status Completer::complete(Time now) {
+  finish_acknowledged(now);
+  if (queue_.empty()) return Status::ok;
   const bool placing = !context_.jobs.retired(queue_[queue_.head()].job);
   // A failure is held back while jobs may still write the request's buffer.
   if (queue_[queue_.head()].error != Status::ok && !placing) return on_stop(now);

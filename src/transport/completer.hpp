@@ -50,6 +50,7 @@ class Completer {
   void give_up(Status status);
   bool spend_retry();
   Duration timeout() const;
+  void finish_acknowledged(Time now);
   Status complete(Time now);
   Status on_stop(Time now);
   void finish_head(Status status);

@@ -271,6 +271,11 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   Turn requests(context_, sink);
   Turn responses(context_, sink);
   roles.retirer.retire();
+  const bool prompt = context_.profile.prompt;
+  if (prompt) {
+    const Status status = roles.retirer.transmit(responses, now);
+    if (status != Status::ok) on_refusal(status);
+  }
   if (sends_run()) {
     const Status status = roles.completer.run(requests, now);
     if (status != Status::ok) on_send_failure(status);
@@ -280,8 +285,8 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   // Responses follow requests, so that an acknowledgement is the short last packet of their batch.
   const bool with_request = requests.packets() != 0;
   if (with_request) roles.ack_delay.on_request_sent();
-  if (with_request || !roles.retirer.has_due() || !roles.retirer.can_wait() ||
-      !roles.ack_delay.should_wait(now)) {
+  if (!prompt && (with_request || !roles.retirer.has_due() || !roles.retirer.can_wait() ||
+                  !roles.ack_delay.should_wait(now))) {
     const Status status = roles.retirer.transmit(responses, now);
     roles.ack_delay.on_released(responses.packets() != 0 && !with_request);
     if (status != Status::ok) on_refusal(status);

@@ -165,6 +165,24 @@ TEST_F(Acknowledgements, NaksAndReadResponsesAreNeverHeld) {
   EXPECT_EQ(answer(0, request(Opcode::read_request, host, 0, 8)), "response_only 0");
 }
 
+class Prompt : public Rig {
+ protected:
+  Prompt() : Rig(wire::Service::reliable, false, kNumber, true) { connect(); }
+};
+
+TEST_F(Prompt, ASendCompletesBeforeItsReplyAtBothEnds) {
+  post_receive();
+  post({});
+  turn();
+  deliver(0, {.opcode = Opcode::acknowledge, .syndrome = Syndrome::ack()});
+  deliver(0, request(Opcode::send_only, host));
+  post({});
+  EXPECT_EQ(turn(), "ack 0, write_only 1");
+  ASSERT_TRUE(completions.poll(completion));
+  EXPECT_FALSE(completion.is_receive);
+  EXPECT_EQ(write(1, host, 0, 1), "ack 1") << "none is held back";
+}
+
 using SlowGpu = Connected;
 
 TEST_F(SlowGpu, NothingTellsOfDataBeforeItIsPlaced) {

@@ -113,9 +113,9 @@ inline std::string describe(const std::vector<Sent>& packets) {
 class Rig : public testing::Test, public wire::PacketSink {
  protected:
   explicit Rig(wire::Service service = wire::Service::reliable, bool shares = false,
-               std::uint32_t number = kNumber)
+               std::uint32_t number = kNumber, bool prompt = false)
       : queue({.sends = 16, .receives = 4}, regions, jobs, completions, completions,
-              {service, number, shares ? &shared : nullptr, &windows}) {
+              {service, number, shares ? &shared : nullptr, &windows, prompt}) {
     gpu.attach(jobs);
   }
 
