@@ -83,8 +83,11 @@ void listen(Id& id, int backlog) {
   if (id.stage == Id::Stage::listening) return;
   Service& service = Service::get();
   service.start();
-  drop_names(id);  // Its options may have changed what it covers.
-  require(reserve_port(id), EADDRINUSE);
+  // It may have been sharing its port, or an option may have changed what it covers.
+  if (id.names.size() != addresses_covered(id).size()) {
+    drop_names(id);
+    require(reserve_port(id), EADDRINUSE);
+  }
   const std::size_t ports = id.names.size();
   for (const IpAddress& ip : addresses_covered(id)) {
     const std::string name = listener_name(destination_of(id, {ip, id.local.port}));
