@@ -16,11 +16,29 @@
 #include "memory/host_range.hpp"
 #include "nic/roce_path.hpp"
 
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" __attribute__((weak)) void __lsan_disable();
+extern "C" __attribute__((weak)) void __lsan_enable();
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
 namespace wv::ibverbs {
 namespace {
 
 struct Refusal {
   int code;
+};
+
+/// What is allocated meanwhile lasts as long as the process. Without this, a program built with
+/// AddressSanitizer would find the NIC leaked in the child of a fork, where its threads are gone.
+struct KeptForEver {
+  KeptForEver() {
+    if (__lsan_disable != nullptr) __lsan_disable();
+  }
+  KeptForEver(const KeptForEver&) = delete;
+  KeptForEver& operator=(const KeptForEver&) = delete;
+  ~KeptForEver() {
+    if (__lsan_enable != nullptr) __lsan_enable();
+  }
 };
 
 Adapter* latest = nullptr;
@@ -126,14 +144,14 @@ Adapter::Adapter(std::unique_ptr<nic::RocePath> path)
       mtu_(path_->info().mtu),
       number_prefix_(static_cast<std::uint32_t>(path_->info().port - wire::kRocePort)
                      << kPortShift),
-      platform_(gpu::cuda_platform()),
-      parents_(latest) {}
+      platform_(gpu::cuda_platform()) {}
 
 Adapter::~Adapter() = default;
 
 Adapter& Adapter::get() {
   if (latest != nullptr && !latest->inherited_) return *latest;
   try {
+    const KeptForEver kept;
     latest = new Adapter(start_nic());
   } catch (const Error& error) {
     base::log(log_level, LogLevel::error, fmt::format("wv0 cannot start: {}", error.what()));
@@ -195,6 +213,7 @@ bool Adapter::prepare_memory(std::uint64_t address, std::uint64_t size, bool wri
   }
   if (location.kind != MemoryKind::gpu) return false;
   if (!binding_) {
+    const KeptForEver kept;
     auto binding =
         std::make_unique<gpu::Binding>(gpu::Runtime::of(platform_, location.ordinal, log_level));
     binding->attach(*path_);

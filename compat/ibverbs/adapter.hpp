@@ -68,8 +68,6 @@ class Adapter {
   bool inherited_ = false;
   std::shared_ptr<gpu::Platform> platform_;
   std::unique_ptr<gpu::Binding> binding_;
-  /// Keeps what was inherited reachable, for leak checkers.
-  [[maybe_unused]] Adapter* parents_ = nullptr;
 };
 
 void warn(const char* message);

@@ -126,9 +126,8 @@ class Batch {
     std::uint32_t size = 0;
     for (const Entry& entry : std::span(entries, count)) {
       if (!check(entry.length <= pair_.capacity.max_inline_data - size)) return;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      if (entry.length != 0)
-        std::memcpy(bytes + size, reinterpret_cast<void*>(entry.addr), entry.length);
+      const void* from = reinterpret_cast<void*>(entry.addr);  // NOLINT(*-no-int-to-ptr)
+      if (entry.length != 0) std::memcpy(bytes + size, from, entry.length);
       size += entry.length;
     }
     *room<Segment>() = {reinterpret_cast<std::uint64_t>(bytes), size, 0};

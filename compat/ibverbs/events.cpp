@@ -13,8 +13,8 @@ namespace wv::ibverbs {
 namespace {
 
 std::set<EventQueue*>& all_queues() {
-  static auto* const kAll = new std::set<EventQueue*>;  // Verbs are also called during exit.
-  return *kAll;
+  static auto* all = new std::set<EventQueue*>;  // Verbs are also called during exit.
+  return *all;
 }
 
 // Unlike an eventfd, a socket can be waited on without being emptied, and emptied without blocking

@@ -45,12 +45,10 @@ class Child {
     return mine;
   }
 
-  int wait() const {
+  bool succeeds() const {
     int status = -1;
-    waitpid(pid_, &status, 0);
-    return status;
+    return waitpid(pid_, &status, 0) == pid_ && status == 0;
   }
-  bool succeeds() const { return wait() == 0; }
 
  private:
   pid_t pid_;
@@ -142,25 +140,22 @@ TEST_F(Process, AMessageIsAcknowledgedThoughItsReceiverExitsAtOnce) {
   ibv_qp* pair = connect_over(child, *this);
   EXPECT_EQ(next(received).status, IBV_WC_SUCCESS);
   EXPECT_EQ(run(pair, work(IBV_WR_SEND)), IBV_WC_SUCCESS);
-  child.wait();  // A leak checker's verdict on a fork means nothing.
+  EXPECT_TRUE(child.succeeds());
 }
 
 TEST_F(Process, AnExitFromASignalHandlerEndsAProgramThatPolls) {
   for (int i = 0; i < 5; ++i) {
-    Child child([](Child& parent) {
+    const Child child([](Child&) {
       const Rig own;
       // NOLINTNEXTLINE(concurrency-mt-unsafe, bugprone-signal-handler): many programs do it.
       std::signal(SIGVTALRM, [](int) { std::exit(0); });
-      const itimerval soon{{}, {0, 2000}};
-      setitimer(ITIMER_VIRTUAL, &soon, nullptr);
-      parent.swap(0);
       alarm(kPatienceMs / 1000);
       ibv_req_notify_cq(own.received, 0);  // Then polling never yields, and is mostly in the lane.
+      const itimerval soon{{}, {0, 2000}};
+      setitimer(ITIMER_VIRTUAL, &soon, nullptr);
       for (ibv_wc none{};;) ibv_poll_cq(own.received, 1, &none);
     });
-    child.swap(0);
-    const int status = child.wait();
-    EXPECT_TRUE(WIFEXITED(status));
+    EXPECT_TRUE(child.succeeds());
   }
 }
 
