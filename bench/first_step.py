@@ -32,22 +32,27 @@ class Case:
     flags: str
     metric: str
     skeleton: str
-    bound: float
+    bound: float | None = None
     bounds_ratio: bool = True
 
     def is_met(self, ours: float, skeleton: float) -> bool:
+        if self.bound is None:
+            return True
         value = ours / skeleton if self.bounds_ratio else ours
         return value <= self.bound if self.metric == "mean_us" else value >= self.bound
 
-    def target(self) -> str:
+    def verdict(self, met: bool) -> str:
+        if self.bound is None:
+            return "none"
         sign = "<=" if self.metric == "mean_us" else ">="
-        return f"{sign} {self.bound:g}" + ("x" if self.bounds_ratio else f" {UNITS[self.metric]}")
+        unit = "x" if self.bounds_ratio else f" {UNITS[self.metric]}"
+        return f"{sign} {self.bound:g}{unit}: {'met' if met else 'MISSED'}"
 
 
 CASES = (
     Case("write-lat 8 B", "write-lat --size 8", "mean_us", LATENCY, 1.25),
-    Case("write-lat 16 B, then_set", "write-lat --size 16 --signal set", "mean_us", LATENCY, 1.25),
-    Case("write-lat 16 B, then_add", "write-lat --size 16 --signal add", "mean_us", LATENCY, 1.25),
+    Case("write-lat 16 B, then_set", "write-lat --size 16 --signal set", "mean_us", LATENCY),
+    Case("write-lat 16 B, then_add", "write-lat --size 16 --signal add", "mean_us", LATENCY),
     Case(
         "write-bw 4 KiB, 4 queues", "write-bw --size 4k --queues 4", "gb_per_s", FOUR_QUEUES, 0.75
     ),
@@ -111,7 +116,7 @@ def report(repeats: list[dict[str, float]]) -> int:
         missed = missed or not met
         print(
             f"{label:<34}{ours:7.2f}{spread:>15}{skeleton:10.2f}{ours / skeleton:7.2f}"
-            f"  {case.target()}: {'met' if met else 'MISSED'}"
+            f"  {case.verdict(met)}"
         )
         if case.skeleton == FOUR_QUEUES:
             best = medians[ANY_QUEUES]

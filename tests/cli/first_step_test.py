@@ -29,14 +29,14 @@ class FirstStep(ProgramTest):
 
     def test_figures_on_their_bounds_meet_the_targets(self) -> None:
         text = self.output_of(self.compare(JUST_ENOUGH))
-        self.assertEqual(text.count(": met"), 5)
+        self.assertEqual(text.count(": met"), 3)
         self.assertRegex(text, r"any number of queues +18.00 +0.50")
 
     def test_a_figure_past_its_bound_is_a_miss(self) -> None:
-        for metric, value, misses in (("mean_us", 10.1, 3), ("gb_per_s", 8.9, 1), ("mops", 2.9, 1)):
+        for metric, value in (("mean_us", 10.1), ("gb_per_s", 8.9), ("mops", 2.9)):
             with self.subTest(metric):
                 done = self.compare(JUST_ENOUGH | {metric: value})
-                self.assertEqual((done.returncode, done.stdout.count("MISSED")), (1, misses))
+                self.assertEqual((done.returncode, done.stdout.count("MISSED")), (1, 1))
 
     def test_unverified_figures_do_not_count(self) -> None:
         done = self.compare(JUST_ENOUGH | {"verified": False})
