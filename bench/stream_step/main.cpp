@@ -1,0 +1,260 @@
+// Times "a kernel, then an exchange with a peer" for warpverbs, NCCL and host-staged Open MPI.
+#include <fmt/core.h>
+#include <mpi.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+
+#include "common/flags.hpp"
+#include "exchanges.hpp"
+#include "report.hpp"
+#include "warpverbs/gpus.hpp"
+
+namespace {
+
+constexpr const char* kUsage = R"(usage: mpirun -n 2 --bind-to none stream_step [OPTION...]
+
+Both ranks use the first GPU, so start CUDA MPS first. All traffic stays on loopback.
+  --hundreds N  hundreds of steps in one timing (default: 10)
+  --repeats N   timings of each row (default: 3)
+  --only TEXT   only the rows whose names contain it, or "asleep"
+  --json        print JSON in place of the table
+  --verbose     print each timing as it ends
+)";
+
+constexpr int kStepsInGraph = 100;
+
+struct Options {
+  explicit Options(Flags& flags)
+      : hundreds(flags.number("--hundreds", 10, 1, 100'000)),
+        repeats(flags.number("--repeats", 3, 1, 1000)),
+        only(flags.text("--only").value_or("")),
+        json(flags.has("--json")),
+        verbose(flags.has("--verbose")) {
+    flags.finish();
+  }
+  bool wants(const std::string& name) const { return name.find(only) != std::string::npos; }
+
+  int hundreds;
+  int repeats;
+  std::string only;
+  bool json;
+  bool verbose;
+};
+
+/// Keeps both peers on loopback TCP. It must come before any thread starts.
+void configure_peers() {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  for (const auto& [name, value] : {std::pair{"OMPI_MCA_pml", "ob1"},
+                                    {"OMPI_MCA_btl", "tcp,self"},
+                                    {"OMPI_MCA_btl_tcp_if_include", "lo"},
+                                    {"OMPI_MCA_osc", "^ucx"},
+                                    {"NCCL_SOCKET_IFNAME", "lo"},
+                                    {"NCCL_NET", "Socket"},
+                                    {"NCCL_NET_PLUGIN", "none"},
+                                    {"NCCL_RAS_ENABLE", "0"},
+                                    {"NCCL_IB_DISABLE", "1"},
+                                    {"NCCL_P2P_DISABLE", "1"},
+                                    {"NCCL_SHM_DISABLE", "1"}}) {
+    setenv(name, value, 1);
+  }
+  // NCCL accepts two ranks on one GPU only if it takes them to be on different hosts.
+  setenv("NCCL_HOSTID", fmt::format("stream-step-{}", getpid()).c_str(), 1);
+  // These favour the peers. With Open MPI's default, 64 KiB just needs a second round trip.
+  setenv("OMPI_MCA_btl_tcp_eager_limit", "131072", 0);
+  setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", 0);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
+double milliseconds(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return 1e3 * static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_nsec);
+}
+
+double greatest(double value) {
+  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  return value;
+}
+
+class Bench {
+ public:
+  Bench(const Options& options, int rank) : options_(options), relay_(rank) {}
+
+  Report run() {
+    plan();
+    for (int repeat = 0; repeat < options_.repeats; ++repeat) {
+      for (Row& row : report_.rows) time(row);
+    }
+    if (options_.wants("asleep")) sleep_through_graphs();
+    return report_;
+  }
+
+ private:
+  void plan() {
+    for (const std::size_t size : {kSmall, kLarge}) {
+      for (int queues = 1; queues <= (size == kSmall ? 1 : 4); queues *= 2) {
+        for (const bool graph : {false, true}) add({Contender::warpverbs, size, queues, graph});
+      }
+      for (const bool graph : {false, true}) add({Contender::nccl, size, 0, graph});
+      add({Contender::mpi, size});
+    }
+    if (report_.rows.empty() && !nccl_ && !options_.wants("asleep")) {
+      throw std::invalid_argument("no row's name contains '" + options_.only + "'");
+    }
+    cpu_set_t cores{};
+    sched_getaffinity(0, sizeof cores, &cores);
+    report_.setting = fmt::format("{}, {} cores, {} x {} steps", wv::survey_gpus().gpus.at(0).name,
+                                  CPU_COUNT(&cores), options_.repeats, 100 * options_.hundreds);
+    if (!nccl_) return;
+    report_.setting += nccl_->why_absent().empty() ? ", NCCL " + nccl_->version()
+                                                   : ", NCCL skipped: " + nccl_->why_absent();
+  }
+
+  void add(const Row& row) {
+    if (!options_.wants(row.name())) return;
+    if (row.contender == Contender::nccl) {
+      if (!nccl_) nccl_.emplace(relay_.rank());
+      if (!nccl_->why_absent().empty()) return;
+    }
+    report_.rows.push_back(row);
+  }
+
+  std::unique_ptr<Exchange> make(const Row& row) const {
+    relay_.reset();
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (row.contender == Contender::nccl) return nccl_->exchange(relay_, row.size);
+    if (row.contender == Contender::mpi) return staged_mpi_exchange(relay_, row.size);
+    return warpverbs_exchange(relay_, row.size, row.queues);
+  }
+
+  void enqueue(Exchange& exchange, std::size_t size, int steps) const {
+    for (int step = 0; step < steps; ++step) {
+      relay_.add_one(step % 2, size);
+      exchange.enqueue(step % 2);
+    }
+  }
+
+  void settle() const {
+    check(cudaStreamSynchronize(relay_.stream()));
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+
+  /// The first steps load the kernels and make NCCL's connections, outside any capture.
+  int warm_up(Exchange& exchange, std::size_t size) const {
+    settle();
+    enqueue(exchange, size, 20);
+    settle();
+    return 20;
+  }
+
+  void time(Row& row) {
+    const std::unique_ptr<Exchange> exchange = make(row);
+    const int first = warm_up(*exchange, row.size);
+    const auto direct = [&] { enqueue(*exchange, row.size, kStepsInGraph); };
+    Owned<cudaGraphExec_t> graph(nullptr, nullptr);
+    if (row.graph) graph = capture(relay_.stream(), direct);
+    const auto hundred = [&] {
+      row.graph ? check(cudaGraphLaunch(graph.get(), relay_.stream())) : direct();
+    };
+    settle();
+    hundred();
+    settle();
+    const double start = milliseconds(CLOCK_MONOTONIC);
+    for (int i = 0; i < options_.hundreds; ++i) hundred();
+    check(cudaStreamSynchronize(relay_.stream()));
+    const double taken = greatest(milliseconds(CLOCK_MONOTONIC) - start);
+    row.microseconds.push_back(1e3 * taken / (kStepsInGraph * options_.hundreds));
+    if (options_.verbose && relay_.rank() == 0) {
+      fmt::print(stderr, "{:>6}  {:<26} {:>8.2f} us  {}\n", row.size, row.name(),
+                 row.microseconds.back(), exchange->remark());
+    }
+    verify(*exchange, row, first + kStepsInGraph * (options_.hundreds + 1));
+  }
+
+  void sleep_through_graphs() {
+    constexpr int kLaunches = 10;
+    constexpr int kSteps = 10'000;
+    const Row row{Contender::warpverbs, kSmall, 1, true};
+    const std::unique_ptr<Exchange> exchange = make(row);
+    const int first = warm_up(*exchange, row.size);
+    const auto graph =
+        capture(relay_.stream(), [&] { enqueue(*exchange, row.size, kSteps / kLaunches); });
+    cudaEvent_t end = nullptr;
+    check(cudaEventCreateWithFlags(&end, cudaEventBlockingSync | cudaEventDisableTiming));
+    const Owned<cudaEvent_t> owner(end, cudaEventDestroy);
+    settle();
+
+    const double start = milliseconds(CLOCK_MONOTONIC);
+    const double process_start = milliseconds(CLOCK_PROCESS_CPUTIME_ID);
+    const double thread_start = milliseconds(CLOCK_THREAD_CPUTIME_ID);
+    for (int i = 0; i < kLaunches; ++i) check(cudaGraphLaunch(graph.get(), relay_.stream()));
+    check(cudaEventRecord(end, relay_.stream()));
+    const double launching = milliseconds(CLOCK_THREAD_CPUTIME_ID) - thread_start;
+    check(cudaEventSynchronize(end));
+    const double thread = milliseconds(CLOCK_THREAD_CPUTIME_ID) - thread_start;
+    const double process = milliseconds(CLOCK_PROCESS_CPUTIME_ID) - process_start;
+    const double wall = milliseconds(CLOCK_MONOTONIC) - start;
+
+    report_.asleep = Asleep{kSteps, greatest(wall), greatest(launching),
+                            greatest(thread - launching), greatest(process - thread)};
+    verify(*exchange, row, first + kSteps);
+  }
+
+  /// Collective, so neither rank closes its queues while the other still needs them.
+  void verify(const Exchange& exchange, const Row& row, int steps) {
+    std::string fault = exchange.fault();
+    if (fault.empty()) fault = relay_.fault(row.size, steps);
+    if (!fault.empty()) {
+      fmt::print(stderr, "rank {}, {} bytes, {}: {}\n", relay_.rank(), row.size, row.name(), fault);
+    }
+    if (greatest(fault.empty() ? 0 : 1) != 0) report_.verified = false;
+  }
+
+  const Options& options_;
+  Relay relay_;
+  std::optional<Nccl> nccl_;
+  Report report_;
+};
+
+int run(const Options& options) {
+  int rank = 0;
+  int ranks = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  if (ranks != 2) throw std::invalid_argument("it needs exactly two ranks; see --help");
+  if (const std::string why = wv::survey_gpus().why_none; !why.empty()) {
+    throw std::runtime_error("it needs a GPU: " + why);
+  }
+#ifndef OPEN_MPI
+  throw std::runtime_error("it must be built with Open MPI, which it knows how to keep on TCP");
+#endif
+  const Report report = Bench(options, rank).run();
+  if (rank == 0) fmt::print("{}", options.json ? report.json() : report.table());
+  std::fflush(stdout);
+  return report.verified ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  bool joined = false;
+  try {
+    Flags flags(argc, argv);
+    if (flags.has("--help")) return std::fputs(kUsage, stdout) < 0 ? 1 : 0;
+    const Options options(flags);
+    configure_peers();
+    int level = 0;
+    joined = MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level) == MPI_SUCCESS;
+    const int status = run(options);
+    MPI_Finalize();
+    return status;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "stream_step: %s\n", error.what());
+    if (joined) MPI_Abort(MPI_COMM_WORLD, 1);
+    return 1;
+  }
+}

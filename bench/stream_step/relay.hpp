@@ -1,0 +1,44 @@
+// The step that is timed: a kernel adds one to every word that this rank last received, and the
+// two ranks exchange the results. A stale or early word therefore shows in the final count.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "common/cuda.hpp"
+
+inline constexpr std::size_t kSmall = 64;
+inline constexpr std::size_t kLarge = 65536;
+
+/// The GPU memory and stream of one rank. Two inboxes take turns, since the peer may be one step
+/// ahead. Each has a signal.
+class Relay {
+ public:
+  static constexpr std::size_t kSignals = 3 * kLarge;
+  static constexpr std::size_t kBytes = kSignals + 256;
+  static constexpr std::size_t kOutbox = 2 * kLarge;
+  static constexpr std::size_t inbox(int turn) { return turn * kLarge; }
+  static constexpr std::size_t signal(int turn) { return kSignals + turn * std::size_t{128}; }
+
+  explicit Relay(int rank) : rank_(rank) {}
+
+  int rank() const { return rank_; }
+  int peer() const { return 1 - rank_; }
+  cudaStream_t stream() const { return stream_.get(); }
+  std::byte* at(std::size_t offset) const {
+    return static_cast<std::byte*>(memory_.get()) + offset;
+  }
+
+  /// Gives inbox 0 its first words, and clears everything else.
+  void reset() const;
+  /// Launches the kernel, from this turn's inbox to the outbox.
+  void add_one(int turn, std::size_t size) const;
+  /// What is wrong with inbox 0 after an even number of steps, or nothing.
+  std::string fault(std::size_t size, std::uint64_t steps) const;
+
+ private:
+  int rank_;
+  Owned<void*> memory_ = gpu_memory(kBytes);
+  Owned<cudaStream_t> stream_ = make_stream();
+};

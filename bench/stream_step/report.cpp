@@ -1,0 +1,100 @@
+#include "report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "relay.hpp"
+
+namespace {
+
+/// Our best form against a peer's best form.
+struct Ratio {
+  std::size_t size;
+  const Row* ours;
+  const Row* peer;
+  double value() const { return peer->median() / ours->median(); }
+  double target() const { return size == kSmall ? 2 : 1.5; }
+};
+
+const Row* best(const std::vector<Row>& rows, Contender contender, std::size_t size) {
+  const Row* found = nullptr;
+  for (const Row& row : rows) {
+    if (row.contender != contender || row.size != size) continue;
+    if (found == nullptr || row.median() < found->median()) found = &row;
+  }
+  return found;
+}
+
+std::vector<Ratio> ratios(const std::vector<Row>& rows) {
+  std::vector<Ratio> all;
+  for (const std::size_t size : {kSmall, kLarge}) {
+    for (const Contender peer : {Contender::nccl, Contender::mpi}) {
+      const Ratio ratio{size, best(rows, Contender::warpverbs, size), best(rows, peer, size)};
+      if (ratio.ours != nullptr && ratio.peer != nullptr) all.push_back(ratio);
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+std::string Row::name() const {
+  const char* form = graph ? "graph" : "direct";
+  if (contender == Contender::mpi) return "mpi staged";
+  if (contender == Contender::nccl) return fmt::format("nccl {}", form);
+  return fmt::format("warpverbs {} queue{} {}", queues, queues > 1 ? "s" : "", form);
+}
+
+double Row::median() const {
+  std::vector<double> sorted = microseconds;
+  std::ranges::sort(sorted);
+  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+std::string Report::table() const {
+  std::string text = fmt::format("{}\n\n{:>6}  {:<26} {:>9} {:>8} {:>8}\n", setting, "bytes",
+                                 "kernel, then exchange by", "median us", "least", "most");
+  for (const Row& row : rows) {
+    const auto [least, most] = std::ranges::minmax(row.microseconds);
+    text += fmt::format("{:>6}  {:<26} {:>9.2f} {:>8.2f} {:>8.2f}\n", row.size, row.name(),
+                        row.median(), least, most);
+  }
+  text += '\n';
+  for (const Ratio& ratio : ratios(rows)) {
+    text += fmt::format("{:>6}  {:<26} is {:.2f} times as fast as {:<11}  target {}: {}\n",
+                        ratio.size, ratio.ours->name(), ratio.value(), ratio.peer->name(),
+                        ratio.target(), ratio.value() >= ratio.target() ? "met" : "MISSED");
+  }
+  if (asleep) {
+    text += fmt::format(
+        "\n{} steps from graphs took {:.1f} ms. CPU time of the application: {:.2f} ms to launch\n"
+        "them and {:.2f} ms waiting. Of the NIC's and the driver's threads: {:.1f} ms.\n",
+        asleep->steps, asleep->wall, asleep->launching, asleep->waiting, asleep->others);
+  }
+  return text + (verified ? "Every result was right.\n" : "SOME RESULTS WERE WRONG.\n");
+}
+
+std::string Report::json() const {
+  std::string text =
+      fmt::format(R"({{"setting": "{}", "verified": {}, "results": [)", setting, verified);
+  for (const Row& row : rows) {
+    text += fmt::format(R"({}{{"name": "{}", "size": {}, "step_us": {:.3f}}})",
+                        &row == rows.data() ? "" : ", ", row.name(), row.size, row.median());
+  }
+  text += R"(], "ratios": [)";
+  for (const char* comma = ""; const Ratio& ratio : ratios(rows)) {
+    text += fmt::format(
+        R"({}{{"size": {}, "ours": "{}", "peer": "{}", "ratio": {:.3f}, "target": {}}})", comma,
+        ratio.size, ratio.ours->name(), ratio.peer->name(), ratio.value(), ratio.target());
+    comma = ", ";
+  }
+  text += "]";
+  if (asleep) {
+    text += fmt::format(R"(, "asleep": {{"steps": {}, "wall_ms": {:.3f}, "launch_cpu_ms": {:.3f}, )"
+                        R"("wait_cpu_ms": {:.3f}, "other_threads_cpu_ms": {:.3f}}})",
+                        asleep->steps, asleep->wall, asleep->launching, asleep->waiting,
+                        asleep->others);
+  }
+  return text + "}\n";
+}
