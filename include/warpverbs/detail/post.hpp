@@ -143,7 +143,7 @@ class Reservation {
         tickets_(tickets),
         slots_(slots),
         receive_(receive),
-        eager_(slots == 1 && team.size() > 1) {}
+        eager_(tickets == 1 && slots == 1 && team.size() > 1) {}
 
   /// The team's first thread draws the ticket, and its second an eager slot.
   WV_HOST_DEVICE WV_INLINE void begin(const QueueHandle& queue) {
