@@ -11,6 +11,7 @@ inline constexpr std::uint32_t kMaxInlineSize = 256;         ///< Inline bytes f
 inline constexpr std::uint32_t kMaxDeviceInlineSize = 4096;  ///< Inline bytes from a kernel.
 inline constexpr std::uint32_t kMaxBatchSize = 512;          ///< Slots in one reservation.
 inline constexpr std::uint32_t kMaxSequenceSteps = 65536;    ///< Steps in a `Sequence`.
+inline constexpr std::uint32_t kMaxReduceSize = 4096;        ///< Bytes in an all-reduce.
 inline constexpr std::uint32_t kMaxQueueDepth = 65536;       ///< Unfinished operations on a queue.
 inline constexpr std::uint32_t kMaxQueues = 16384;           ///< Queues on a NIC.
 inline constexpr std::uint32_t kMaxRegions = 1U << 20;       ///< Regions on a NIC.

@@ -60,6 +60,7 @@ class Nic {
 
  private:
   friend struct api::NicMaker;
+  friend class Collectives;
   friend class Sequence;
   explicit Nic(std::shared_ptr<api::NicState> state);
   api::NicState& state() const;

@@ -33,6 +33,9 @@ enum class Status : std::uint8_t {
   closed = 22,
   stream_timeout = 23,
   stream_aborted = 24,
+  collective_timeout = 25,
+  collective_mismatch = 26,
+  collective_aborted = 27,
 };
 
 /// The enumerator's name, such as "peer_dead".

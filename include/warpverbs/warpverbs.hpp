@@ -2,6 +2,7 @@
 #pragma once
 
 #include "warpverbs/address.hpp"
+#include "warpverbs/collectives.hpp"
 #include "warpverbs/counters.hpp"
 #include "warpverbs/error.hpp"
 #include "warpverbs/gpus.hpp"

@@ -59,16 +59,7 @@ class api::Recording {
     while (!lenders_.empty()) add_wait(StepKind::wait_all, QueueHandle(lenders_.front()), timeout);
   }
 
-  /// A kernel that touched any other memory would fault, and take the process's CUDA work with it.
-  void require_on_gpu(const char* what, const void* pointer, std::size_t size,
-                      std::size_t alignment) const {
-    const auto address = reinterpret_cast<std::uint64_t>(pointer);
-    if (address % alignment != 0 ||
-        nic_->platform().locate(address, size).kind == MemoryKind::host) {
-      base::fail("a stream's {} must be aligned to {} and in GPU or pinned memory, and {} is not",
-                 what, alignment, pointer);
-    }
-  }
+  const NicState& nic() const { return *nic_; }
 
   void launch(CudaStream stream) { steps_.launch(runtime_.device(), stream); }
 
@@ -128,7 +119,7 @@ Sequence& Sequence::receive(Queue& queue, Span to, ReceiveTicket* ticket) {
   const QueueHandle handle = recording().handle_of(queue);
   require(to.valid() ? Status::ok : Status::out_of_range, "receive");
   if (ticket != nullptr) {
-    recording().require_on_gpu("ticket", ticket, sizeof *ticket, alignof(ReceiveTicket));
+    recording().nic().require_on_gpu("ticket", ticket, sizeof *ticket, alignof(ReceiveTicket));
   }
   gpu::Step step{.kind = StepKind::receive, .descriptor = detail::describe_receive(to)};
   step.descriptor.signal_address = reinterpret_cast<std::uint64_t>(ticket);
@@ -139,9 +130,9 @@ Sequence& Sequence::receive(Queue& queue, Span to, ReceiveTicket* ticket) {
 Sequence& Sequence::wait(Queue& queue, const ReceiveTicket* ticket, Received* result,
                          Timeout timeout) {
   const QueueHandle handle = recording().handle_of(queue);
-  recording().require_on_gpu("ticket", ticket, sizeof *ticket, alignof(ReceiveTicket));
+  recording().nic().require_on_gpu("ticket", ticket, sizeof *ticket, alignof(ReceiveTicket));
   if (result != nullptr) {
-    recording().require_on_gpu("result", result, sizeof *result, alignof(Received));
+    recording().nic().require_on_gpu("result", result, sizeof *result, alignof(Received));
   }
   recording().add_wait(StepKind::wait_receive, handle, timeout,
                        reinterpret_cast<std::uint64_t>(ticket), 0, result);

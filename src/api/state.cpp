@@ -44,4 +44,13 @@ void NicState::require_domain(ProtectionDomain domain) const {
   }
 }
 
+void NicState::require_on_gpu(const char* what, const void* pointer, std::size_t size,
+                              std::size_t alignment) const {
+  const auto address = reinterpret_cast<std::uint64_t>(pointer);
+  if (address % alignment != 0 || platform_->locate(address, size).kind == MemoryKind::host) {
+    base::fail("a stream's {} must be aligned to {} and in GPU or pinned memory, and {} is not",
+               what, alignment, pointer);
+  }
+}
+
 }  // namespace wv::api

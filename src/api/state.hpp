@@ -27,6 +27,10 @@ class NicState : public std::enable_shared_from_this<NicState> {
   ProtectionDomain create_domain() { return {++last_domain_}; }
   /// Throws `Error` for a domain that this NIC did not make.
   void require_domain(ProtectionDomain domain) const;
+  /// Throws `Error` unless kernels can use this memory. One that touched any other would fault,
+  /// and take the process's CUDA work with it.
+  void require_on_gpu(const char* what, const void* pointer, std::size_t size,
+                      std::size_t alignment) const;
 
  private:
   const Settings settings_;

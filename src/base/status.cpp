@@ -101,6 +101,17 @@ Words words_for(Status status) {
     case Status::stream_aborted:
       return {"stream_aborted",
               "A wait on another queue of the same sequence failed; that queue's status says why."};
+    case Status::collective_timeout:
+      return {"collective_timeout",
+              "A rank did not reach a collective in time; check that all ranks make the same "
+              "calls, or raise CollectiveOptions::timeout."};
+    case Status::collective_mismatch:
+      return {"collective_mismatch",
+              "Two ranks made different calls; give every rank the same count, type and "
+              "reduction, in the same order."};
+    case Status::collective_aborted:
+      return {"collective_aborted",
+              "A collective failed on another rank; Collectives::status there names the cause."};
   }
   return {"unknown", "This value is not a status."};
 }

@@ -1,6 +1,7 @@
 #include "gpu/runtime.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -128,6 +129,30 @@ nic::KernelPort Runtime::take_port(std::uint32_t receive_depth) {
 void Runtime::give_back_port(const nic::KernelPort& port, std::uint32_t receive_depth) {
   const std::lock_guard lock(mutex_);
   spare_ports_[receive_depth].push_back(port);
+}
+
+std::shared_ptr<void> Runtime::borrow(MemoryKind kind, std::size_t size) {
+  std::unique_lock lock(mutex_);
+  std::vector<void*>& spare = spare_blocks_[{kind, size}];
+  const bool on_gpu = kind == MemoryKind::gpu;
+  void* block = nullptr;
+  if (spare.empty()) {
+    block = on_gpu ? carve(gpu_arena_, size, &Device::allocate)
+                   : carve(pinned_arena_, size, &Device::allocate_pinned);
+  } else {
+    block = spare.back();
+    if (on_gpu) {
+      device_->upload(block, std::vector<std::byte>(size).data(), size);
+    } else {
+      std::memset(block, 0, size);
+    }
+    spare.pop_back();
+  }
+  lock.unlock();
+  return {block, [this, &spare](void* unused) {
+            const std::lock_guard again(mutex_);
+            spare.push_back(unused);
+          }};
 }
 
 }  // namespace wv::gpu

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "gpu/mover_thread.hpp"
@@ -35,6 +36,10 @@ class Runtime {
   /// Once its queue is closed.
   void give_back_port(const nic::KernelPort& port, std::uint32_t receive_depth);
 
+  /// Zeroed GPU or pinned memory, aligned to 128, that is lent again once its holders let go. They
+  /// must do so before the runtime ends. `size` is a multiple of 8.
+  std::shared_ptr<void> borrow(MemoryKind kind, std::size_t size);
+
   Device& device() const { return *device_; }
   int ordinal() const { return ordinal_; }
   detail::GpuState* state() const { return state_; }
@@ -60,6 +65,7 @@ class Runtime {
   std::vector<detail::LaneHost*> lanes_;
   std::vector<std::uint32_t> spare_lanes_;
   std::map<std::uint32_t, std::deque<nic::KernelPort>> spare_ports_;  ///< By receive depth.
+  std::map<std::pair<MemoryKind, std::size_t>, std::vector<void*>> spare_blocks_;
   Arena pinned_arena_;
   Arena gpu_arena_;
 

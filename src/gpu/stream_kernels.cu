@@ -1,5 +1,7 @@
 // Like the mover, these are built into a fat binary and loaded through the driver.
 #include "gpu/step_runner.hpp"
+#include "gpu/stream_kernels.hpp"
+#include "warpverbs/detail/collective.hpp"
 
 using wv::gpu::NarrowSteps;
 using wv::gpu::StepRunner;
@@ -14,4 +16,11 @@ extern "C" __global__ void __launch_bounds__(32)
 extern "C" __global__ void __launch_bounds__(32 * WideSteps::kWarps, 2)
     warpverbs_wide_steps(const __grid_constant__ WideSteps steps) {
   StepRunner(wv::detail::Block(), steps).run();
+}
+
+extern "C" __global__ void __launch_bounds__(32)
+    warpverbs_collective(const wv::gpu::CollectiveLaunch launch) {
+  namespace cg = cooperative_groups;
+  wv::detail::run_collective_on_gpu(cg::tiled_partition<32>(cg::this_thread_block()), launch.state,
+                                    launch.call, launch.timeout);
 }

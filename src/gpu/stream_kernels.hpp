@@ -6,11 +6,23 @@
 #include <cstdint>
 
 #include "gpu/steps.hpp"
+#include "warpverbs/reduction.hpp"
+#include "warpverbs/timeout.hpp"
+
+namespace wv::detail {
+struct CollectiveState;
+}
 
 namespace wv::gpu {
 
+struct CollectiveLaunch {
+  detail::CollectiveState* state = nullptr;
+  detail::CollectiveCall call;
+  Timeout timeout;
+};
+
 /// Each takes one argument, by value.
-enum class Kernel : std::uint8_t { narrow_steps, wide_steps };
+enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective };
 
 struct KernelInfo {
   const char* name;  ///< In stream_kernels.cu.
@@ -22,6 +34,7 @@ struct KernelInfo {
 inline constexpr std::array kKernels{
     KernelInfo{"warpverbs_narrow_steps", 32 * NarrowSteps::kWarps, sizeof(NarrowSteps)},
     KernelInfo{"warpverbs_wide_steps", 32 * WideSteps::kWarps, sizeof(WideSteps)},
+    KernelInfo{"warpverbs_collective", 32, sizeof(CollectiveLaunch)},
 };
 
 }  // namespace wv::gpu

@@ -129,6 +129,10 @@ class RealGpu final : public CudaGpu {
     check(cudaGetLastError(), "launching the interpreter");
   }
 
+  void start(CudaStream stream, const Shape& shape, const ReduceLoop& loop) override {
+    launch_reduce_loop(stream, shape, loop);
+  }
+
   void finish() override { finish(stream_); }
 
   CudaStream make_stream() override { return new_stream(); }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "support/interpreter.hpp"
+#include "support/reduce_loop.hpp"
 
 namespace wv::test {
 namespace {
@@ -34,6 +35,11 @@ __global__ void __launch_bounds__(kThreads) interpret(Program* programs, unsigne
   if (index >= count) return;
   const DeviceQueue queue = programs[index].queue;
   Interpreter<decltype(scope), DeviceQueue>(scope, queue, programs[index]).run();
+}
+
+template <unsigned kSize>
+__global__ void __launch_bounds__(kThreads) reduce(const ReduceLoop loop) {
+  loop.run(scope_of<kSize>(cg::this_thread_block()));
 }
 
 __device__ std::size_t thread_index() { return std::size_t{blockIdx.x} * kThreads + threadIdx.x; }
@@ -90,6 +96,7 @@ void launch_scopes(cudaStream_t stream, const Shape& shape, std::span<Program> p
 
 void preload_kernels() {
   preload(interpret<0>, interpret<1>, interpret<8>, interpret<32>, fill, compare, add_one, occupy);
+  preload(reduce<0>, reduce<1>);
 }
 
 void launch_programs(cudaStream_t stream, const Shape& shape, std::span<Program> programs) {
@@ -97,6 +104,11 @@ void launch_programs(cudaStream_t stream, const Shape& shape, std::span<Program>
   if (shape.poster == Poster::tile_of_8) launch_scopes<8>(stream, shape, programs);
   if (shape.poster == Poster::warp) launch_scopes<32>(stream, shape, programs);
   if (shape.poster == Poster::block) launch_scopes<0>(stream, shape, programs);
+}
+
+void launch_reduce_loop(cudaStream_t stream, const Shape& shape, const ReduceLoop& loop) {
+  if (shape.poster == Poster::thread) reduce<1><<<1, 1, 0, stream>>>(loop);
+  if (shape.poster == Poster::block) reduce<0><<<1, shape.width, 0, stream>>>(loop);
 }
 
 void launch_fill(cudaStream_t stream, std::byte* to, std::size_t size, std::uint64_t seed) {

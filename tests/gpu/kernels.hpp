@@ -15,6 +15,7 @@ namespace wv::test {
 void preload_kernels();
 
 void launch_programs(cudaStream_t stream, const Shape& shape, std::span<Program> programs);
+void launch_reduce_loop(cudaStream_t stream, const Shape& shape, const ReduceLoop& loop);
 void launch_fill(cudaStream_t stream, std::byte* to, std::size_t size, std::uint64_t seed);
 
 /// Lowers `*first`, in GPU memory, to the offset of each byte that differs from the pattern.

@@ -78,6 +78,9 @@ class Streams : public PlaceTest {};
 inline constexpr Place kStreamOnGpu{"gpu_memory", kBlock};
 inline constexpr Place kStreamOnHost{"host_memory", kBlock, MemoryKind::host};
 
+/// Barriers and all-reduces among that many ranks.
+class Reductions : public GpuTest, public testing::WithParamInterface<int> {};
+
 /// `count` posters write, signal and add through one queue, and each takes effect exactly once.
 testing::AssertionResult crowd_shares_queue(Gpu& gpu, const Shape& shape, Layout layout,
                                             std::size_t count);

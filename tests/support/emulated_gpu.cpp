@@ -11,6 +11,7 @@
 #include "gpu/step_runner.hpp"
 #include "support/interpreter.hpp"
 #include "support/pattern.hpp"
+#include "support/reduce_loop.hpp"
 #include "warpverbs/error.hpp"
 
 namespace wv::test {
@@ -41,10 +42,12 @@ struct Stall {
 
 class Device final : public gpu::Device {
  public:
-  explicit Device(std::shared_ptr<Stall> stall) : stall_(std::move(stall)) {}
+  using Allocate = std::function<void*(MemoryKind, std::size_t)>;
+  Device(std::shared_ptr<Stall> stall, Allocate allocate)
+      : stall_(std::move(stall)), allocate_(std::move(allocate)) {}
 
-  void* allocate_pinned(std::size_t size) override { return allocate(size); }
-  void* allocate(std::size_t size) override { return heap_.allocate(size, 256); }
+  void* allocate_pinned(std::size_t size) override { return allocate_(MemoryKind::pinned, size); }
+  void* allocate(std::size_t size) override { return allocate_(MemoryKind::gpu, size); }
 
   void upload(void* to, const void* from, std::size_t size) override {
     for (std::size_t i = 0; i < size / sizeof(Word); ++i) {
@@ -68,6 +71,11 @@ class Device final : public gpu::Device {
         return launch_steps<gpu::NarrowSteps>(argument, stream);
       case gpu::Kernel::wide_steps:
         return launch_steps<gpu::WideSteps>(argument, stream);
+      case gpu::Kernel::collective:
+        return EmulatedStream::of(stream).enqueue(
+            [launch = *static_cast<const gpu::CollectiveLaunch*>(argument)] {
+              detail::run_collective_on_gpu(Thread(), launch.state, launch.call, launch.timeout);
+            });
     }
   }
 
@@ -80,7 +88,7 @@ class Device final : public gpu::Device {
   }
 
   std::shared_ptr<Stall> stall_;
-  Heap heap_;
+  Allocate allocate_;
 };
 
 }  // namespace
@@ -107,11 +115,12 @@ class EmulatedGpu::Platform final : public gpu::Platform {
 
   int current_ordinal() override { return 0; }
   std::unique_ptr<gpu::Device> open(int /*ordinal*/) override {
-    return std::make_unique<Device>(stall_);
+    return std::make_unique<Device>(
+        stall_, [this](MemoryKind kind, std::size_t size) { return allocate(kind, size, 256); });
   }
 
-  std::byte* allocate(MemoryKind kind, std::size_t size) {
-    std::byte* bytes = heap_.allocate(size, 16);
+  std::byte* allocate(MemoryKind kind, std::size_t size, std::size_t alignment = 16) {
+    std::byte* bytes = heap_.allocate(size, alignment);
     const auto begin = reinterpret_cast<std::uint64_t>(bytes);
     const std::scoped_lock lock(mutex_);
     if (kind != MemoryKind::host) blocks_by_end_[begin + size] = {begin, kind};
@@ -177,6 +186,10 @@ void EmulatedGpu::add_one(CudaStream stream, Span to, Span from) {
 std::function<void()> EmulatedGpu::capture(CudaStream stream,
                                            const std::function<void()>& enqueue) {
   return EmulatedStream::of(stream).capture(enqueue);
+}
+
+void EmulatedGpu::start(CudaStream stream, const Shape& /*shape*/, const ReduceLoop& loop) {
+  EmulatedStream::of(stream).enqueue([loop] { loop.run(Thread()); });
 }
 
 void EmulatedGpu::set_stalled(bool stalled) { platform_->set_stalled(stalled); }

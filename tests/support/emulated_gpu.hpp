@@ -30,6 +30,7 @@ class EmulatedGpu final : public Gpu {
   void add_one(CudaStream stream, Span to, Span from) override;
   std::function<void()> capture(CudaStream stream, const std::function<void()>& enqueue) override;
   std::shared_ptr<gpu::Platform> platform() const;
+  void start(CudaStream stream, const Shape& shape, const ReduceLoop& loop) override;
 
   /// While it is stalled no mover runs, as when a foreign kernel fills a GPU. Waits still serve.
   void set_stalled(bool stalled);

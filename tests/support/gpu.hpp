@@ -11,6 +11,7 @@
 namespace wv::test {
 
 struct Program;
+struct ReduceLoop;
 
 /// Who runs a script: a CPU thread through `Queue`, or a scope of a kernel through `DeviceQueue`.
 enum class Poster : std::uint8_t { cpu, thread, tile_of_8, warp, block };
@@ -53,6 +54,8 @@ class Gpu {
   /// Captures what `enqueue` puts on the stream, and returns what launches that graph there.
   virtual std::function<void()> capture(CudaStream stream,
                                         const std::function<void()>& enqueue) = 0;
+  /// A kernel in which one scope runs the loop.
+  virtual void start(CudaStream stream, const Shape& shape, const ReduceLoop& loop) = 0;
 };
 
 /// `Gpu::fill` for memory that the CPU can write.
