@@ -14,7 +14,12 @@ from pathlib import Path
 RANKS = 2
 TIME_LIMIT = 110
 COUNTS = (1, 1000, 1 << 16, 1 << 22)  # NCCL changes protocol with the size.
-EXPECTED = ("NET/IB : Using [0]wv0:1/RoCE", "Using network IB", "via NET/IB/0", "all sums are right")
+EXPECTED = (
+    "NET/IB : Using [0]wv0:1/RoCE",
+    "Using network IB",
+    "via NET/IB/0",
+    "all sums are right",
+)
 
 
 def run_rank(rank: int, store: str) -> None:

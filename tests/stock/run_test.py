@@ -22,7 +22,12 @@ class Run(StockTest):
     def compile(self, source: str, *flags: str) -> str:
         program = str(self.home / "program")
         command = ["gcc", "-xc", "-", "-o", program, *flags]
-        if subprocess.run(command, input=source.encode(), capture_output=True).returncode != 0:
+        if (
+            subprocess.run(
+                command, input=source.encode(), capture_output=True, check=False
+            ).returncode
+            != 0
+        ):
             self.skipTest(f"gcc cannot build with {flags}")
         return program
 
@@ -68,7 +73,9 @@ class Run(StockTest):
         (copy / "bin").mkdir(parents=True)
         command = [str(shutil.copy(self.tool, copy / "bin")), "run", "ibv_devices"]
         self.assert_refused(self.start_plain(command), 1, "libibverbs.so.1 is missing")
-        shutil.copytree(self.tool.parent.parent / "lib/warpverbs", copy / "lib/warpverbs", symlinks=True)
+        shutil.copytree(
+            self.tool.parent.parent / "lib/warpverbs", copy / "lib/warpverbs", symlinks=True
+        )
         self.assertIn("wv0", self.start_plain(command).finish())
 
     def test_sysfs_and_dev_have_the_device(self) -> None:

@@ -48,8 +48,12 @@ def isolate() -> bool:
     user, group = os.getuid(), os.getgid()
     unshare = ["unshare", "--net", *([] if user == 0 else ["--map-root-user"])]
     # Some systems grant the namespace and no rights in it, and there is no way back.
-    trial = subprocess.run([*unshare, "ip", "link", "set", "lo", "up"], capture_output=True)
-    if trial.returncode != 0 or ctypes.CDLL(None).unshare(CLONE_NEWNET | CLONE_NEWUSER * (user != 0)):
+    trial = subprocess.run(
+        [*unshare, "ip", "link", "set", "lo", "up"], capture_output=True, check=False
+    )
+    if trial.returncode != 0 or ctypes.CDLL(None).unshare(
+        CLONE_NEWNET | CLONE_NEWUSER * (user != 0)
+    ):
         return False
     if user != 0:
         Path("/proc/self/setgroups").write_text("deny")
@@ -173,7 +177,9 @@ class StockTest(unittest.TestCase):
                     outcome.result()
 
 
-def main(programs: dict[str, str], *, namespace: Literal["wanted", "needed", "given"] = "wanted") -> None:
+def main(
+    programs: dict[str, str], *, namespace: Literal["wanted", "needed", "given"] = "wanted"
+) -> None:
     """`programs` has a program of each package that the script needs, and the package."""
     if len(sys.argv) < 2 or not Path(sys.argv[1]).is_dir():
         sys.exit(f"usage: {sys.argv[0]} BIN_DIR [unittest arguments]")
@@ -183,7 +189,9 @@ def main(programs: dict[str, str], *, namespace: Literal["wanted", "needed", "gi
     StockTest.tool = Path(sys.argv.pop(1)).resolve() / "warpverbs"
     with contextlib.suppress(OSError, KeyError):  # It may be that only root can read the build.
         if os.getuid() == 0:
-            subprocess.run([StockTest.tool, "--version"], user="nobody", capture_output=True)
+            subprocess.run(
+                [StockTest.tool, "--version"], user="nobody", capture_output=True, check=False
+            )
             StockTest.user = "nobody"
     with contextlib.suppress(FileNotFoundError):
         StockTest.isolated = namespace == "given" or isolate()

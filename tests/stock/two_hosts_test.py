@@ -16,7 +16,10 @@ class TwoHosts(StockTest):
         host.wait_until(lambda: "ready" in host.output())
         self.enter = ["nsenter", "--net", f"--target={host.process.pid}"]
         veth = f"link add near type veth peer name far netns {host.process.pid}\n"
-        for prefix, first, link, address in (([], veth, "near", NEAR), (self.enter, "", "far", FAR)):
+        for prefix, first, link, address in (
+            ([], veth, "near", NEAR),
+            (self.enter, "", "far", FAR),
+        ):
             script = f"{first}address add {address}/24 dev {link}\nlink set {link} up\n"
             subprocess.run([*prefix, "ip", "-batch", "-"], input=script, text=True, check=True)
         self.addCleanup(subprocess.run, ["ip", "link", "delete", "near"], check=True)
