@@ -9,9 +9,11 @@
 /// C library's declaration, whose attributes vary, and which promises that no path is null.
 #define WV_HOOK(result, name, parameters)                                                         \
   extern "C" __attribute__((visibility("default"))) result hook_##name parameters __asm__(#name); \
-  static std::atomic<void*> found_##name;                                                         \
-  static decltype(&hook_##name) next_##name() {                                                   \
-    return reinterpret_cast<decltype(&hook_##name)>(::wv::overlay::next(#name, found_##name));    \
+  namespace {                                                                                     \
+  decltype(&hook_##name) next_##name() {                                                          \
+    static std::atomic<void*> found;                                                              \
+    return reinterpret_cast<decltype(&hook_##name)>(::wv::overlay::next(#name, found));           \
+  }                                                                                               \
   }                                                                                               \
   result hook_##name parameters
 

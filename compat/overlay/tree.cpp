@@ -12,7 +12,7 @@
 #include "ibverbs/private.h"
 
 // Looked up when needed, so that this library loads without libibverbs.
-#define WV_VERB(name) reinterpret_cast<decltype(&name)>(::dlsym(RTLD_DEFAULT, #name))
+#define WV_VERB(name) reinterpret_cast<decltype(&(name))>(::dlsym(RTLD_DEFAULT, #name))
 
 namespace wv::overlay {
 namespace {
@@ -128,7 +128,10 @@ constexpr auto kEntries = std::to_array<Entry>({
 });
 
 // Up to and with the last slash.
-string_view parent_of(string_view path) { return {path.data(), path.rfind('/') + 1}; }
+string_view parent_of(string_view path) {
+  path.remove_suffix(path.size() - (path.rfind('/') + 1));
+  return path;
+}
 
 const Entry* entry_for(string_view path, int& index) {
   for (const Entry& entry : kEntries) {
@@ -145,7 +148,7 @@ const Entry* entry_for(string_view path, int& index) {
 bool normalise(string_view path, Text& plain) {
   std::size_t size = 0;
   while (!path.empty()) {
-    const string_view part(path.data(), std::min(path.find('/'), path.size()));
+    const string_view part(path.begin(), std::ranges::find(path, '/'));
     path.remove_prefix(std::min(part.size() + 1, path.size()));
     if (part.empty() || part == ".") continue;
     if (part == "..") {

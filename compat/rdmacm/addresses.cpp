@@ -93,7 +93,7 @@ void listen(Id& id, int backlog) {
     const std::string name = listener_name(destination_of(id, {ip, id.local.port}));
     if (!service.directory().hold(name)) {
       drop_names(id, ports);
-      throw Refusal(EADDRINUSE);
+      refuse(EADDRINUSE);
     }
     id.names.push_back(name);
     handles().listeners[name] = &id;

@@ -72,12 +72,12 @@ void Service::on_request(const cm::Event& event, Time until) {
   const auto* request = std::get_if<cm::Request>(&event.message.body);
   const auto* lookup = std::get_if<cm::Lookup>(&event.message.body);
   const auto data = request != nullptr ? std::span<const std::byte>(request->data) : lookup->data;
-  const auto refuse = [&](cm::Reason reason) { manager_.reject(event.id, reason, {}, now()); };
+  const auto reject = [&](cm::Reason reason) { manager_.reject(event.id, reason, {}, now()); };
 
   const auto header = cm::parse_ip_header(data);
   // As with sockets, what listens on loopback is for this host only.
   if (!header || (header->destination.is_loopback() && !is_this_host(event.peer.gid))) {
-    refuse(cm::Reason::invalid_service);
+    reject(cm::Reason::invalid_service);
     return manager_.forget(event.id);
   }
   const Destination destination{request != nullptr ? request->service : lookup->service,
@@ -85,11 +85,11 @@ void Service::on_request(const cm::Event& event, Time until) {
   Id* listener = find_listener(destination);
   if (listener == nullptr) return turn_away(event, destination, until);
   if (listener->qp_type != type_of(request)) {
-    refuse(cm::Reason::invalid_transport);
+    reject(cm::Reason::invalid_transport);
   } else if (request != nullptr && request->path.mtu > device_.mtu) {
     warn("refused a connection from " + event.peer.gid.to_string() +
          ", whose MTU is above that of " + device_.interface.name + ". Give both ends one MTU.");
-    refuse(cm::Reason::invalid_mtu);
+    reject(cm::Reason::invalid_mtu);
   } else if (listener->backlog > 0) {
     return admit(*listener, event, *header, data.subspan(cm::IpHeader::kSize));
   }

@@ -129,7 +129,7 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
       // Programs such as rping destroy the channel and exit while a thread is on its way here,
       // and that thread exits with an error if it sees one.
       std::this_thread::sleep_for(std::chrono::seconds(1));
-      throw Refusal(EBADF);
+      refuse(EBADF);
     }
     for (;;) {
       rdma_cm_event* taken = nullptr;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <exception>
 
 #include "base/log.hpp"
 #include "base/system.hpp"
@@ -14,6 +15,11 @@
 
 namespace wv::rdmacm {
 namespace {
+
+struct Refusal : std::exception {
+  explicit Refusal(int code) : error(code) {}
+  int error;
+};
 
 pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
@@ -61,6 +67,8 @@ std::array<base::FileDescriptor, 2> socket_pair() {
 }
 
 }  // namespace
+
+void refuse(int error) { throw Refusal(error); }
 
 Lock::Lock() {
   ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);

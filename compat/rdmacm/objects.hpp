@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <deque>
-#include <exception>
 #include <functional>
 #include <map>
 #include <memory>
@@ -18,14 +17,11 @@
 
 namespace wv::rdmacm {
 
-/// Becomes the `errno` of the call.
-struct Refusal : std::exception {
-  explicit Refusal(int code) : error(code) {}
-  int error;
-};
+/// Throws what `guarded` turns into the `errno` of the call.
+[[noreturn]] void refuse(int error);
 
 inline void require(bool holds, int error = EINVAL) {
-  if (!holds) throw Refusal(error);
+  if (!holds) refuse(error);
 }
 /// For verbs that return an error number.
 inline void check(int error) { require(error == 0, error > 0 ? error : errno); }

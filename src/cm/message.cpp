@@ -224,7 +224,7 @@ void encode_ip_header(const IpHeader& header, std::span<std::byte> data) {
 }
 
 std::optional<IpHeader> parse_ip_header(std::span<const std::byte> data) {
-  if (data.size() < IpHeader::kSize || data[0] >> 4 != std::byte{0}) return std::nullopt;
+  if (data.size() < IpHeader::kSize || (data[0] >> 4) != std::byte{0}) return std::nullopt;
   const int version = std::to_integer<int>(data[1] >> 4);
   if (version != 4 && version != 6) return std::nullopt;
   const IpHeader header{
