@@ -39,7 +39,8 @@ def read_flags(build: Path) -> Flags:
         source = Path(entry["file"]).resolve()
         command = re.sub(r"-isystem[ =]", "-isystem", entry["command"])
         kept = [word for word in shlex.split(command) if re.match(r"-(D|I|isystem|std=)", word)]
-        flags[source] = kept + (cuda_flags(build) if source.suffix == ".cu" else [])
+        # Without nvcc, some .cu files are compiled as plain C++.
+        flags[source] = kept + (cuda_flags(build) if " -x cu " in command else ["-xc++"])
     return flags
 
 
@@ -69,7 +70,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     with_cuda, without_cuda = read_flags(arguments.with_cuda), read_flags(arguments.without_cuda)
-    have_cuda = any(source.suffix == ".cu" for source in with_cuda)
+    have_cuda = any("-xcuda" in flags for flags in with_cuda.values())
     runs: list[tuple[Path, list[str]]] = []
     seen: set[str] = set()
     for source in (file.resolve() for file in arguments.files if file.suffix in {".cpp", ".cu"}):

@@ -183,18 +183,14 @@ class Bench {
     const int first = warm_up(*exchange, row.size);
     const auto graph =
         capture(relay_.stream(), [&] { enqueue(*exchange, row.size, kSteps / kLaunches); });
-    cudaEvent_t end = nullptr;
-    check(cudaEventCreateWithFlags(&end, cudaEventBlockingSync | cudaEventDisableTiming));
-    const Owned<cudaEvent_t> owner(end, cudaEventDestroy);
     settle();
 
     const double start = milliseconds(CLOCK_MONOTONIC);
     const double process_start = milliseconds(CLOCK_PROCESS_CPUTIME_ID);
     const double thread_start = milliseconds(CLOCK_THREAD_CPUTIME_ID);
     for (int i = 0; i < kLaunches; ++i) check(cudaGraphLaunch(graph.get(), relay_.stream()));
-    check(cudaEventRecord(end, relay_.stream()));
     const double launching = milliseconds(CLOCK_THREAD_CPUTIME_ID) - thread_start;
-    check(cudaEventSynchronize(end));
+    sleep_until_end_of(relay_.stream());
     const double thread = milliseconds(CLOCK_THREAD_CPUTIME_ID) - thread_start;
     const double process = milliseconds(CLOCK_PROCESS_CPUTIME_ID) - process_start;
     const double wall = milliseconds(CLOCK_MONOTONIC) - start;

@@ -52,3 +52,12 @@ inline Owned<cudaGraphExec_t> capture(cudaStream_t stream, const std::function<v
   check(cudaGraphUpload(ready, stream));
   return owner;
 }
+
+/// Unlike `cudaStreamSynchronize`, it does not spin.
+inline void sleep_until_end_of(cudaStream_t stream) {
+  cudaEvent_t end = nullptr;
+  check(cudaEventCreateWithFlags(&end, cudaEventBlockingSync | cudaEventDisableTiming));
+  const Owned<cudaEvent_t> owner(end, cudaEventDestroy);
+  check(cudaEventRecord(end, stream));
+  check(cudaEventSynchronize(end));
+}
