@@ -52,6 +52,8 @@ void prepare_environment() {
   }
   // NCCL's kernels do not move data for the NIC, so NCCL must stage through host memory.
   set_default("NCCL_NET_GDR_LEVEL", "LOC");
+  // NCCL 2.28 crashes while it looks for GPU-initiated networking on any device but NVIDIA's own.
+  set_default("NCCL_GIN_TYPE", "0");
   // Open MPI uses UCX only on devices called mlx*. The second name is a synonym of the first.
   if (variable("OMPI_MCA_pml_ucx_devices").empty()) {
     set_default("OMPI_MCA_opal_common_ucx_devices", "any");

@@ -58,6 +58,9 @@ class Run(StockTest):
         self.assertEqual(self.start(ask).finish(), "LOC\n")
         self.assertEqual(self.start(ask, NCCL_NET_GDR_LEVEL="SYS").finish(), "SYS\n")
 
+    def test_nccl_does_not_look_for_gpu_initiated_networking(self) -> None:
+        self.assertEqual(self.start("printenv NCCL_GIN_TYPE").finish(), "0\n")
+
     def test_a_program_built_with_address_sanitizer_runs(self) -> None:
         program = self.compile(LIST_DEVICES, "-fsanitize=address", "-libverbs")
         self.assertEqual(self.start(program).finish(), "wv0\n")
