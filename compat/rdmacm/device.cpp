@@ -79,7 +79,7 @@ void start_datagram_queue_pair(ibv_qp* queue_pair, std::uint32_t key) {
 ManagementPort::ManagementPort()
     : slots_(kReceives + 1),
       region_(check(ibv_reg_mr(device_.domain.get(), slots_.data(), slots_.size() * sizeof(Slot),
-                               IBV_ACCESS_LOCAL_WRITE)),
+                               unsigned{IBV_ACCESS_LOCAL_WRITE})),
               ibv_dereg_mr),
       channel_(check(ibv_create_comp_channel(device_.context.get())), ibv_destroy_comp_channel),
       arrivals_(check(ibv_create_cq(device_.context.get(), kReceives, nullptr, channel_.get(), 0)),
