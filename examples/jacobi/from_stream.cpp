@@ -24,14 +24,13 @@ void enqueue_exchange(const Domain& domain, MPIX_Queue queue, int step) {
   domain.unpack(step);
 }
 
-void enqueue_test(const Domain& domain, wv::Collectives& collectives) {
+void enqueue_all_reduce(const Domain& domain, wv::Collectives& collectives) {
   double* change = &domain.cells.progress->change;
   if (domain.processor.on_gpu()) {
     collectives.all_reduce(domain.processor.stream(), change, change, 1, wv::Reduction::max);
   } else {
     collectives.all_reduce(change, change, 1, wv::Reduction::max);
   }
-  domain.judge();
 }
 
 }  // namespace
@@ -41,10 +40,12 @@ Timing solve_from_stream(wv::World& world, const Domain& domain) {
   wv::Collectives collectives(
       world, {.memory = processor.on_gpu() ? wv::MemoryKind::gpu : wv::MemoryKind::host});
   MPIX_Queue queue = MPIX_QUEUE_NULL;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   MPIX_Create_queue(processor.on_gpu() ? processor.stream() : MPIX_STREAM_CPU, &queue);
 
   // Zeros make the connections before the clock starts.
   for (int step = 0; step < 4; ++step) enqueue_exchange(domain, queue, step);
+  enqueue_all_reduce(domain, collectives);
   processor.synchronise();
   MPI_Barrier(MPI_COMM_WORLD);
   const double start = MPI_Wtime();
@@ -52,7 +53,9 @@ Timing solve_from_stream(wv::World& world, const Domain& domain) {
   for (int step = 0; step < domain.problem.steps; ++step) {
     enqueue_exchange(domain, queue, step);
     domain.relax(step);
-    if ((step + 1) % kStepsInRound == 0) enqueue_test(domain, collectives);
+    if ((step + 1) % kStepsInRound != 0) continue;
+    enqueue_all_reduce(domain, collectives);
+    domain.judge();
   }
   processor.sleep_until_done();
 

@@ -67,7 +67,7 @@ std::array<double, 2> race(wv::World& world, const Domain& domain,
                            const std::array<Form, 2>& forms) {
   const double work = 1.0 * domain.cells.count() * world.size() * domain.problem.steps;
   Solution expected;
-  if (work < 1e6) expected = solve_serially(domain.problem, domain.cells.origin);
+  if (work < 2e6) expected = solve_serially(domain.problem, domain.cells.origin);
   std::array<std::array<double, 3>, 2> times{};
   for (int repeat = 0; repeat < 3; ++repeat) {
     for (int i = 0; i < 2; ++i) {
@@ -81,32 +81,38 @@ std::array<double, 2> race(wv::World& world, const Domain& domain,
   return {times[0][1], times[1][1]};
 }
 
+struct Gain {
+  int face_bytes;
+  double ratio;
+};
+
+void say_where_it_ends(const std::vector<Gain>& gains, double least) {
+  const auto end = std::ranges::find_if(gains, [&](Gain gain) { return gain.ratio < least; });
+  if (end == gains.begin()) {
+    std::printf("The gain is under %.1f even with the smallest faces.\n", least);
+  } else {
+    std::printf("The gain is %.1f or more up to faces of %d bytes%s.\n", least, end[-1].face_bytes,
+                end == gains.end() ? ", the largest tried" : "");
+  }
+}
+
 void compare(wv::World& world, Processor& processor, const Problem& largest,
              const std::array<Form, 2>& forms) {
   const bool prints = world.rank() == 0;
   if (prints) std::printf("size  face bytes    host us %7s us   gain\n", forms[1].name.c_str());
-  int last_gain = 0;
-  bool gains = true;
+  std::vector<Gain> gains;
   for (int size = std::min(4, largest.size); size <= largest.size; size *= 2) {
     Problem problem = largest;
     problem.size = size;
     problem.tolerance = 0;
     if (size > 64) problem.steps = std::min(problem.steps, 2 * kStepsInRound);
     const auto [host, other] = race(world, Domain(processor, problem, world.rank()), forms);
-    const int face = 8 * size * size;
-    if (prints)
-      std::printf("%4d %11d %10.1f %10.1f %6.2f\n", size, face, host, other, host / other);
-    gains = gains && host / other >= 1.1;
-    if (gains) last_gain = face;
+    const auto [face, ratio] = gains.emplace_back(Gain{8 * size * size, host / other});
+    if (prints) std::printf("%4d %11d %10.1f %10.1f %6.2f\n", size, face, host, other, ratio);
   }
   if (!prints) return;
-  if (last_gain == 0) {
-    std::printf(
-        "Every result was right. There is no gain of 1.1 or more with the smallest faces.\n");
-  } else {
-    std::printf("Every result was right. A gain of 1.1 or more %s faces of %d bytes.\n",
-                gains ? "still holds with" : "ends after", last_gain);
-  }
+  for (const double least : {1.5, 1.1}) say_where_it_ends(gains, least);
+  std::printf("Every result was right.\n");
 }
 
 void run(Flags& flags) {
