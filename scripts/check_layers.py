@@ -5,7 +5,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["base", "wire", "cuda", "memory", "transport", "cm", "link", "nic", "gpu", "api", "world"]
+LAYERS = [
+    *["base", "wire", "cuda", "memory", "transport", "cm", "link", "nic", "gpu", "api", "world"],
+    "mpi",
+]
 WITHOUT_IO = {"transport", "cm"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 

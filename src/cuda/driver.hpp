@@ -39,6 +39,8 @@ namespace wv::cuda {
   X(cuMemcpyHtoDAsync)                 \
   X(cuStreamCreateWithPriority)        \
   X(cuStreamDestroy)                   \
+  X(cuStreamIsCapturing)               \
+  X(cuStreamQuery)                     \
   X(cuStreamSynchronize)               \
   X(cuEventCreate)                     \
   X(cuEventDestroy)                    \

@@ -122,6 +122,21 @@ class CudaDevice final : public Device {
                "launch a kernel on this stream (is it a stream of the NIC's GPU?)");
   }
 
+  CudaStream own_stream() override { return setup_stream_; }
+
+  bool is_capturing(CudaStream stream) override {
+    const cuda::ContextScope scope(context_);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    api_.check(api_.cuStreamIsCapturing(stream, &status), "use this stream");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  bool has_failed() override {
+    const cuda::ContextScope scope(context_);
+    const CUresult result = api_.cuStreamQuery(setup_stream_);
+    return result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY;
+  }
+
  private:
   CUmodule load(const unsigned char* image) {
     CUmodule module = nullptr;

@@ -75,7 +75,10 @@ class CudaPlatform final : public Platform {
           "or mapped there; check the size",
           size, address);
     }
-    return {MemoryKind::gpu, pointer.ordinal};
+    CUdeviceptr base = 0;
+    std::size_t length = 0;
+    api->cuMemGetAddressRange(&base, &length, address);
+    return {MemoryKind::gpu, pointer.ordinal, base, base + length};
   }
 
   int current_ordinal() override {

@@ -34,11 +34,20 @@ class Device {
   /// Starts a kernel on an application's stream, with a copy of its argument. It never waits for
   /// the GPU, and may be captured.
   virtual void launch(Kernel kernel, unsigned blocks, const void* argument, CudaStream stream) = 0;
+
+  /// A stream for `launch` that does not wait for the application's.
+  virtual CudaStream own_stream() = 0;
+  virtual bool is_capturing(CudaStream stream) = 0;
+  /// Whether a kernel's fault has ended all work on it.
+  virtual bool has_failed() = 0;
 };
 
 struct Location {
   MemoryKind kind = MemoryKind::host;
   int ordinal = -1;  ///< Of the GPU, for `MemoryKind::gpu`.
+  /// For the same: the allocation that the range begins in.
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
 };
 
 class Platform {

@@ -1,4 +1,5 @@
 // Like the mover, these are built into a fat binary and loaded through the driver.
+#include "gpu/message_kernels.hpp"
 #include "gpu/step_runner.hpp"
 #include "gpu/stream_kernels.hpp"
 #include "warpverbs/detail/collective.hpp"
@@ -23,4 +24,14 @@ extern "C" __global__ void __launch_bounds__(32)
   namespace cg = cooperative_groups;
   wv::detail::run_collective_on_gpu(cg::tiled_partition<32>(cg::this_thread_block()), launch.state,
                                     launch.call, launch.timeout);
+}
+
+extern "C" __global__ void __launch_bounds__(wv::gpu::Packing::kThreads)
+    warpverbs_pack(const __grid_constant__ wv::gpu::Packing packing) {
+  wv::gpu::pack(wv::detail::Block(), packing, blockIdx.x, gridDim.x);
+}
+
+extern "C" __global__ void __launch_bounds__(wv::gpu::Unpacking::kThreads, 2)
+    warpverbs_unpack(const __grid_constant__ wv::gpu::Unpacking wait) {
+  wv::gpu::unpack(wv::detail::Block(), wait);
 }

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/message_kernels.hpp"
 #include "gpu/steps.hpp"
 #include "warpverbs/reduction.hpp"
 #include "warpverbs/timeout.hpp"
@@ -22,7 +23,7 @@ struct CollectiveLaunch {
 };
 
 /// Each takes one argument, by value.
-enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective };
+enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective, pack, unpack };
 
 struct KernelInfo {
   const char* name;  ///< In stream_kernels.cu.
@@ -35,6 +36,8 @@ inline constexpr std::array kKernels{
     KernelInfo{"warpverbs_narrow_steps", 32 * NarrowSteps::kWarps, sizeof(NarrowSteps)},
     KernelInfo{"warpverbs_wide_steps", 32 * WideSteps::kWarps, sizeof(WideSteps)},
     KernelInfo{"warpverbs_collective", 32, sizeof(CollectiveLaunch)},
+    KernelInfo{"warpverbs_pack", Packing::kThreads, sizeof(Packing)},
+    KernelInfo{"warpverbs_unpack", Unpacking::kThreads, sizeof(Unpacking)},
 };
 
 }  // namespace wv::gpu

@@ -2,8 +2,9 @@ add_executable(gpu_test main.cpp one_process_test.cpp peer.cpp stalls_test.cpp
                         two_processes_test.cpp)
 target_link_libraries(gpu_test PRIVATE test_support)
 if(WARPVERBS_HAVE_CUDA)
-  target_sources(gpu_test PRIVATE cuda_gpu.cpp kernels.cu)
-  target_link_libraries(gpu_test PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  add_library(cuda_gpu STATIC cuda_gpu.cpp kernels.cu)
+  target_link_libraries(cuda_gpu PUBLIC emulated_gpu wv_world CUDA::cudart_static ${CMAKE_DL_LIBS})
+  target_link_libraries(gpu_test PRIVATE cuda_gpu)
 else()
   target_sources(gpu_test PRIVATE no_cuda.cpp)
   set_source_files_properties(no_cuda.cpp PROPERTIES COMPILE_DEFINITIONS

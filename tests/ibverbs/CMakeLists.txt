@@ -2,10 +2,8 @@ if(NOT TARGET wv_ibverbs)
   return()
 endif()
 
-wv_test(ibverbs wv_ibverbs_objects wv_api)
-target_sources(ibverbs_test PRIVATE emulated_memory.cpp
-               "$<FILTER:$<TARGET_OBJECTS:test_support>,INCLUDE,emulated_gpu>")
-add_dependencies(ibverbs_test test_support)
+wv_test(ibverbs wv_ibverbs_objects emulated_gpu)
+target_sources(ibverbs_test PRIVATE emulated_memory.cpp)
 set_target_properties(ibverbs_test PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE})
 if(WARPVERBS_SANITIZE STREQUAL thread)
   set_source_files_properties(process_test.cpp PROPERTIES

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <new>
+#include <optional>
 
 #include "api/make_nic.hpp"
 #include "gpu/step_runner.hpp"
@@ -64,7 +65,7 @@ class Device final : public gpu::Device {
     if (!stall_->wanted) detail::move(detail::Solo(), state, 0, life.count(), linger.count());
   }
 
-  void launch(gpu::Kernel kernel, unsigned /*blocks*/, const void* argument,
+  void launch(gpu::Kernel kernel, unsigned blocks, const void* argument,
               CudaStream stream) override {
     switch (kernel) {
       case gpu::Kernel::narrow_steps:
@@ -76,8 +77,27 @@ class Device final : public gpu::Device {
             [launch = *static_cast<const gpu::CollectiveLaunch*>(argument)] {
               detail::run_collective_on_gpu(Thread(), launch.state, launch.call, launch.timeout);
             });
+      case gpu::Kernel::pack:
+        return EmulatedStream::of(stream).enqueue(
+            [blocks, packing = *static_cast<const gpu::Packing*>(argument)] {
+              for (unsigned i = 0; i < blocks; ++i) gpu::pack(detail::Solo(), packing, i, blocks);
+            });
+      case gpu::Kernel::unpack:
+        return EmulatedStream::of(stream).enqueue(
+            [wait = *static_cast<const gpu::Unpacking*>(argument)] {
+              gpu::unpack(detail::Solo(), wait);
+            });
     }
   }
+
+  CudaStream own_stream() override {
+    std::call_once(made_own_stream_, [this] { own_stream_.emplace(); });
+    return own_stream_->handle();
+  }
+  bool is_capturing(CudaStream stream) override {
+    return EmulatedStream::of(stream).is_capturing();
+  }
+  bool has_failed() override { return false; }
 
  private:
   template <class Steps>
@@ -89,6 +109,8 @@ class Device final : public gpu::Device {
 
   std::shared_ptr<Stall> stall_;
   Allocate allocate_;
+  std::once_flag made_own_stream_;
+  std::optional<EmulatedStream> own_stream_;
 };
 
 }  // namespace
@@ -110,7 +132,7 @@ class EmulatedGpu::Platform final : public gpu::Platform {
     if (found == blocks_by_end_.end() || address < found->second.begin) return {};
     const MemoryKind kind = found->second.kind;
     if (size > found->first - address) throw Error("the range runs past its allocation");
-    return {kind, kind == MemoryKind::gpu ? 0 : -1};
+    return {kind, kind == MemoryKind::gpu ? 0 : -1, found->second.begin, found->first};
   }
 
   int current_ordinal() override { return 0; }
@@ -146,9 +168,9 @@ class EmulatedGpu::Platform final : public gpu::Platform {
 
 EmulatedGpu::EmulatedGpu() : platform_(std::make_shared<Platform>()) {}
 
-Nic EmulatedGpu::make_nic(const Settings& settings) { return api::make_nic(settings, platform_); }
-
 std::shared_ptr<gpu::Platform> EmulatedGpu::platform() const { return platform_; }
+
+Nic EmulatedGpu::make_nic(const Settings& settings) { return api::make_nic(settings, platform_); }
 
 std::byte* EmulatedGpu::allocate(MemoryKind kind, std::size_t size) {
   return platform_->allocate(kind, size);

@@ -34,6 +34,8 @@ class EmulatedStream {
     changed_.wait(lock, [this] { return work_.empty(); });
   }
 
+  bool is_capturing() const { return graph_ != nullptr; }
+
   Work capture(const Work& record) {
     std::vector<Work> graph;
     graph_ = &graph;
