@@ -26,7 +26,7 @@ endif()
 add_executable(moe moe/layers.cu moe/main.cpp)
 target_link_libraries(moe PRIVATE example_common)
 
-if(TARGET wv_mpi)
+if(TARGET warpverbs::mpi)
   add_executable(jacobi jacobi/domain.cpp jacobi/from_host.cpp jacobi/from_kernel.cu
                         jacobi/from_stream.cpp jacobi/kernels.cu jacobi/main.cpp)
   target_link_libraries(jacobi PRIVATE example_common warpverbs::mpi)
