@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "warpverbs/counter.hpp"
 #include "warpverbs/counters.hpp"
 #include "warpverbs/queue.hpp"
 #include "warpverbs/region.hpp"
@@ -50,6 +51,9 @@ class Nic {
   /// A queue that is not connected yet. Queues are spread over the lanes in turn.
   Queue create_queue(const QueueOptions& options = {});
 
+  /// For triggered operations. Like a queue, it keeps the NIC running.
+  Counter create_counter(const CounterOptions& options = {});
+
   const Settings& settings() const;
   NicInfo info() const;
   NicCounters counters() const;
@@ -61,6 +65,7 @@ class Nic {
  private:
   friend struct api::NicMaker;
   friend class Collectives;
+  friend class Counter;
   friend class Sequence;
   explicit Nic(std::shared_ptr<api::NicState> state);
   api::NicState& state() const;

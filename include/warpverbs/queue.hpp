@@ -18,6 +18,8 @@ namespace wv {
 /// A `cudaStream_t` or a `CUstream`.
 using CudaStream = CUstream_st*;
 
+class Counter;
+class DeferredQueue;
 class DeviceQueue;
 class StreamQueue;
 namespace api {
@@ -50,6 +52,15 @@ class Queue {
   /// This queue's operations in the order of a CUDA stream; include warpverbs/stream.hpp to use
   /// it. It calls `device`.
   StreamQueue on(CudaStream stream);
+
+  /// The handle for work that waits for a counter; include warpverbs/counter.hpp to use it. The
+  /// first call allocates the room for that work.
+  DeferredQueue deferred();
+
+  /// A signal that follows a pinned counter of this NIC, for the waits of streams and kernels on
+  /// this queue. It is valid while the counter lives. From now on, if the counter fails, so does
+  /// the queue, which ends those waits.
+  Signal watch(Counter& counter);
 
   Ticket post(const Operation& operation) noexcept;
 

@@ -36,6 +36,9 @@ enum class Status : std::uint8_t {
   collective_timeout = 25,
   collective_mismatch = 26,
   collective_aborted = 27,
+  counter_failed = 28,
+  cancelled = 29,
+  deferred_full = 30,
 };
 
 /// The enumerator's name, such as "peer_dead".

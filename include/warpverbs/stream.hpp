@@ -78,6 +78,10 @@ class Sequence {
   /// sees the stream's earlier work.
   Sequence& set(Signal signal, std::uint64_t value);
 
+  /// Adds to a pinned counter, which must outlive the stream's work. Deferred work that this starts
+  /// sees the stream's earlier work. To wait for a counter, wait for `Queue::watch` of it.
+  Sequence& add(Counter& counter, std::uint64_t count = 1);
+
   /// Launches the steps on the stream, which may be capturing a graph, and returns at once. Throws
   /// `Error` if CUDA refuses.
   void enqueue(CudaStream stream);

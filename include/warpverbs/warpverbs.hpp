@@ -3,6 +3,7 @@
 
 #include "warpverbs/address.hpp"
 #include "warpverbs/collectives.hpp"
+#include "warpverbs/counter.hpp"
 #include "warpverbs/counters.hpp"
 #include "warpverbs/error.hpp"
 #include "warpverbs/gpus.hpp"

@@ -177,6 +177,14 @@ Sequence& Sequence::set(Signal signal, std::uint64_t value) {
   return *this;
 }
 
+Sequence& Sequence::add(Counter& counter, std::uint64_t count) {
+  const api::CounterState& state = api::require_pinned(counter.state_.get(), &recording().nic());
+  const auto word = reinterpret_cast<std::uint64_t>(&state.words->by_gpu);
+  recording().add(
+      {}, {.kind = StepKind::add, .descriptor = {.signal_address = word, .signal_value = count}});
+  return *this;
+}
+
 void Sequence::enqueue(CudaStream stream) { recording().launch(stream); }
 
 StreamQueue Queue::on(CudaStream stream) {

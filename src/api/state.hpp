@@ -8,6 +8,7 @@
 
 #include "gpu/binding.hpp"
 #include "nic/path.hpp"
+#include "nic/tally.hpp"
 
 namespace wv::api {
 
@@ -47,6 +48,20 @@ struct RegionState {
   memory::Registration registration;
   Span span;
 };
+
+struct CounterState {
+  CounterState(std::shared_ptr<NicState> owner, const CounterOptions& chosen);
+
+  const std::shared_ptr<NicState> nic;
+  const CounterOptions options;
+  const std::shared_ptr<nic::Tally::Words> words;
+  nic::Tally tally;
+  std::mutex mutex;
+  Region region;  ///< The peers' word, once they have been offered it.
+};
+
+/// Throws `Error` unless a GPU can use the counter, and it is of the `user` NIC if there is one.
+CounterState& require_pinned(CounterState* counter, const NicState* user);
 
 struct QueueState {
   std::shared_ptr<NicState> nic;

@@ -112,6 +112,18 @@ Words words_for(Status status) {
     case Status::collective_aborted:
       return {"collective_aborted",
               "A collective failed on another rank; Collectives::status there names the cause."};
+    case Status::counter_failed:
+      return {"counter_failed",
+              "A counter that this queue's work waited for has failed or been destroyed; "
+              "Counter::status names the cause."};
+    case Status::cancelled:
+      return {"cancelled",
+              "The counter was aborted, or deferred work that would have added to it was "
+              "cancelled."};
+    case Status::deferred_full:
+      return {"deferred_full",
+              "The queue holds as much deferred work as it can; wait for some to complete, or "
+              "raise QueueOptions::depth or receive_depth."};
   }
   return {"unknown", "This value is not a status."};
 }

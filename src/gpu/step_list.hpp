@@ -25,7 +25,7 @@ class StepList {
 
  private:
   struct Entry {
-    detail::QueueHandle queue;  ///< Empty for `StepKind::set`.
+    detail::QueueHandle queue;  ///< Empty for `StepKind::set` and `add`.
     Step step;
     std::vector<std::byte> bytes;
   };

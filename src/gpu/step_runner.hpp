@@ -6,6 +6,7 @@
 #include "gpu/steps.hpp"
 #include "warpverbs/detail/post.hpp"
 #include "warpverbs/detail/queue_waits.hpp"
+#include "warpverbs/device_counter.hpp"
 
 namespace wv::gpu {
 
@@ -34,6 +35,8 @@ class StepRunner {
       ++index;
       if (step.kind == StepKind::set) {
         set(step);
+      } else if (step.kind == StepKind::add) {
+        detail::add_to_counter(group_, detail::at_address<Word>(step.word()), step.value());
       } else if (const Status status = wait(step, queue); WV_RARELY(status != Status::ok)) {
         fail(step, status);
         return;

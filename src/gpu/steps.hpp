@@ -13,6 +13,7 @@ enum class StepKind : std::uint8_t {
   post,
   receive,
   set,
+  add,
   inherit,  ///< Fails like a wait if the queue has failed, as it has after a failed launch.
   wait_signal,
   consume,

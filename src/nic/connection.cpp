@@ -17,9 +17,9 @@ Connection::Connection(const LaneResources& lane, const Identity& identity,
     : QueueEnd(lane.settings, lane.regions, lane.jobs, identity.number, options),
       lane_(lane),
       identity_(identity),
-      completions_(kSendRequests + 2 * options.receive_depth),
-      queue_pair_({kSendRequests, 2 * options.receive_depth}, lane.regions, lane.jobs, completions_,
-                  completions_),
+      completions_(kSendRequests + kWorkSources * options.receive_depth),
+      queue_pair_({kSendRequests, kWorkSources * options.receive_depth}, lane.regions, lane.jobs,
+                  completions_, completions_),
       prober_(lane.link, identity) {
   queue_pair_.initialize({.domain = options.domain});
 }

@@ -50,6 +50,7 @@ void Lane::remove(Endpoint& endpoint) {
     slots_.forget(*kernel);
     std::erase(with_kernels_, &endpoint);
   }
+  std::erase(with_deferral_, &endpoint);
   std::erase(active_, &endpoint);
   last_found_ = nullptr;
   endpoints_.erase(endpoint.number());
@@ -66,6 +67,36 @@ void Lane::attach(QueueEnd& connection, const KernelPort& port) {
   connection.attach(port);
   with_kernels_.push_back(&connection);
   connection.report();
+}
+
+void Lane::allow_deferral(QueueEnd& connection) {
+  with_deferral_.reserve(with_deferral_.size() + 1);
+  if (connection.allow_deferral()) with_deferral_.push_back(&connection);
+}
+
+bool Lane::has_deferred_work() const {
+  return std::ranges::any_of(with_deferral_, &DeferredSource::has_gates, &QueueEnd::deferred);
+}
+
+bool Lane::deferred_work_is_due() const {
+  return std::ranges::any_of(with_deferral_, &DeferredSource::is_due, &QueueEnd::deferred);
+}
+
+void Lane::forget(const Tally& tally) {
+  for (QueueEnd* connection : with_deferral_) {
+    connection->deferred()->forget(tally);
+    activate(*connection);
+  }
+}
+
+bool Lane::fire_deferred(Time now) {
+  bool fired = false;
+  for (QueueEnd* connection : with_deferral_) {
+    if (!connection->fire_deferred(now)) continue;
+    activate(*connection);
+    fired = true;
+  }
+  return fired;
 }
 
 void Lane::ring(Endpoint& endpoint) {
@@ -185,6 +216,8 @@ bool Lane::poll(Time now, std::uint32_t looks) {
     worked |= jobs_.collect();
     worked |= answer_rings();
     worked |= take_slots(now);
+    if (!with_deferral_.empty()) [[unlikely]]
+      worked |= fire_deferred(now);
   }
   return advance(now) || worked;
 }
@@ -215,7 +248,12 @@ bool Lane::advance(Time now) {
 Time Lane::next_poll(Time now, Duration quiet) const {
   Time next = kNever;
   for (const Endpoint* endpoint : active_) next = std::min(next, endpoint->deadline());
-  if (!with_kernels_.empty() || !jobs_.idle() || (feed_ && feed_->needs_polling())) {
+  bool must_look = !with_kernels_.empty() || !jobs_.idle() || (feed_ && feed_->needs_polling());
+  for (const QueueEnd* connection : with_deferral_) {
+    next = std::min(next, connection->deferred_deadline());
+    must_look = must_look || connection->deferred()->needs_polling();
+  }
+  if (must_look) {
     next = std::min(next, now + std::min(std::max<Duration>(quiet / 8, 20us), settings_.idle_poll));
   }
   return next;

@@ -57,6 +57,13 @@ class Lane {
   void attach(const GpuLane& gpu);
   void attach(QueueEnd& connection, const KernelPort& port);
 
+  void allow_deferral(QueueEnd& connection);
+  /// Whether any work waits for a counter, and whether a `poll` would now start some.
+  bool has_deferred_work() const;
+  bool deferred_work_is_due() const;
+  /// For a counter that has failed and is about to go.
+  void forget(const Tally& tally);
+
   /// Takes answers to probes that came back through address translation.
   void receive_returned(const link::Route& route, Time now);
 
@@ -76,6 +83,7 @@ class Lane {
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
   bool answer_rings();
   bool take_slots(Time now);
+  bool fire_deferred(Time now);
   void check_kernels(Time now);
   void watch_jobs(Time now);
 
@@ -94,6 +102,7 @@ class Lane {
   Endpoint* last_found_ = nullptr;
   std::vector<Endpoint*> active_;
   std::vector<QueueEnd*> with_kernels_;
+  std::vector<QueueEnd*> with_deferral_;
   bool receiving_ = false;  ///< The last poll found packets.
 
   Time next_kernel_check_{};

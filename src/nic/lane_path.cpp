@@ -82,6 +82,44 @@ void LanePath::attach(std::span<const GpuLane> lanes) {
   for (std::size_t i = 0; i < lanes_.size(); ++i) Progress::Hold(*lanes_[i])->attach(lanes[i]);
 }
 
+/// Any lane may be the one that the counter waits for, so this thread polls none of them.
+Status LanePath::wait(const Tally& tally, std::uint64_t threshold, Timeout timeout) noexcept {
+  using namespace std::chrono_literals;
+  const auto look = [&] {
+    const Tally::Reading reading = tally.read();
+    if (reading.value >= threshold) return Status::ok;
+    return reading.status == Status::ok ? Status::pending : reading.status;
+  };
+  const Duration limit(
+      timeout.nanoseconds_or(static_cast<std::uint64_t>(settings_.timeout.count())));
+  const Time start = now();
+  for (Duration waited{};; waited = now() - start) {
+    if (const Status status = look(); status != Status::pending) return status;
+    if (waited >= limit) return Status::timeout;
+    for (const std::unique_ptr<Progress>& progress : lanes_) {
+      if (waited == Duration()) progress->stand_down();
+    }
+    if (waited < settings_.spin) {
+      std::this_thread::yield();
+    } else {
+      // What a GPU or a hardware NIC adds is no news.
+      news_.sleep(std::min(std::clamp<Duration>(waited / 8, 50us, 20ms), limit - waited),
+                  [&] { return look() != Status::pending; });
+    }
+  }
+}
+
+void LanePath::retire(Tally& tally) noexcept {
+  {
+    // All at once, or a queue that only watches it would see the failure.
+    std::array<std::optional<Progress::Hold>, kMaxLanes> holds;
+    for (std::size_t i = 0; i < lanes_.size(); ++i) holds.at(i).emplace(*lanes_[i]);
+    tally.fail(Status::closed);
+    for (std::size_t i = 0; i < lanes_.size(); ++i) (*holds.at(i))->forget(tally);
+  }
+  news_.announce();
+}
+
 NicCounters LanePath::counters() const {
   NicCounters total;
   for (const std::unique_ptr<Progress>& progress : lanes_) {

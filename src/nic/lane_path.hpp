@@ -22,6 +22,10 @@ class LanePath : public Path {
   std::unique_ptr<PathQueue> create_queue(const QueueOptions& options) override;
   void attach(std::span<const GpuLane> lanes) override;
 
+  void announce() noexcept override { news_.announce(); }
+  Status wait(const Tally& tally, std::uint64_t threshold, Timeout timeout) noexcept override;
+  void retire(Tally& tally) noexcept override;
+
   NicCounters counters() const override;
   std::vector<WaitReport> wait_reports() const override;
 

@@ -42,6 +42,7 @@ LaneQueue::~LaneQueue() {
   path_.forget(*this);
   linger();
   Progress::Hold(progress_)->remove(connection_);
+  progress_.news().announce();  // Counters may have failed.
 }
 
 /// A program may post and return, or see its signal and return before the acknowledgement has
@@ -64,6 +65,7 @@ void LaneQueue::linger() noexcept {
       if (connection_.progress() != progress) last_moved = time;
       progress = connection_.progress();
     }
+    progress_.news().announce();
     progress_.stand_down();
     std::this_thread::sleep_for(
         std::min<Duration>((time - start) / 4, std::chrono::milliseconds(5)));
@@ -155,6 +157,7 @@ Status LaneQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
   const Progress::Hold lane(progress_);
   connection_.fail(Status::queue_stuck);
   connection_.report();
+  lane->ring(connection_);  // So that the lane announces the counters that have failed.
   return waiter_.failure();
 }
 
@@ -186,6 +189,38 @@ Status LaneQueue::wait_all(Timeout timeout) noexcept {
   const Status status = wait(Ticket{connection_.host_work().sends.posted.load()}, timeout);
   // A post that found the queue failed left no ticket behind.
   return status == Status::ok && turned_away_.load() ? waiter_.failure() : status;
+}
+
+void LaneQueue::allow_deferral() { Progress::Hold(progress_)->allow_deferral(connection_); }
+
+/// Any change can start work, or fail counters that other lanes and threads wait for.
+template <class Change>
+auto LaneQueue::change_deferred(const Change& change) {
+  const auto result = [&] {
+    const Progress::Hold lane(progress_);
+    lane->ring(connection_);
+    return change(*connection_.deferred());
+  }();
+  progress_.news().announce();
+  return result;
+}
+
+Status LaneQueue::defer(const Deferral& deferral) noexcept {
+  if (deferral.descriptor.kind != DescriptorKind::receive && !connected_.load()) {
+    return Status::not_connected;
+  }
+  return change_deferred([&](DeferredSource& source) { return source.defer(deferral); });
+}
+
+std::uint64_t LaneQueue::cancel(const Tally& tally) noexcept {
+  return change_deferred([&](DeferredSource& source) { return source.cancel(tally); });
+}
+
+void LaneQueue::watch(Tally& tally) {
+  change_deferred([&](DeferredSource& source) {
+    source.watch(tally);
+    return source.fire();
+  });
 }
 
 Status LaneQueue::status() const noexcept {

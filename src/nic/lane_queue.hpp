@@ -32,6 +32,11 @@ class LaneQueue : public PathQueue {
   Status wait(Signal signal, std::uint64_t value, Timeout timeout) noexcept override;
   Status wait_all(Timeout timeout) noexcept override;
 
+  void allow_deferral() override;
+  Status defer(const Deferral& deferral) noexcept override;
+  std::uint64_t cancel(const Tally& tally) noexcept override;
+  void watch(Tally& tally) override;
+
   Status status() const noexcept override;
   QueueInfo info() const override;
   QueueCounters counters() const override;
@@ -51,6 +56,8 @@ class LaneQueue : public PathQueue {
   Status wait_for_room(bool receive, std::uint64_t ticket) noexcept;
   std::uint64_t completed(bool receive) const noexcept;
   std::uint32_t issuer() const { return detail::issuer_of(connection_.number(), false); }
+  template <class Change>
+  auto change_deferred(const Change& change);
   void linger() noexcept;
 
   LanePath& path_;

@@ -13,6 +13,9 @@
 
 namespace wv::nic {
 
+struct Deferral;
+class Tally;
+
 inline Duration timeout_of(const QueueOptions& options, const Settings& settings) {
   return Duration(
       options.timeout.nanoseconds_or(static_cast<std::uint64_t>(settings.timeout.count())));
@@ -67,6 +70,12 @@ class PathQueue {
   virtual Status wait(Signal signal, std::uint64_t value, Timeout timeout) noexcept = 0;
   virtual Status wait_all(Timeout timeout) noexcept = 0;
 
+  /// The first call allocates. The next three need it to have been made.
+  virtual void allow_deferral() = 0;
+  virtual Status defer(const Deferral& deferral) noexcept = 0;
+  virtual std::uint64_t cancel(const Tally& tally) noexcept = 0;
+  virtual void watch(Tally& tally) = 0;
+
   virtual Status status() const noexcept = 0;
   virtual QueueInfo info() const = 0;
   virtual QueueCounters counters() const = 0;
@@ -86,6 +95,12 @@ class Path {
 
   /// Once, with an entry for each lane, which must outlive the path.
   virtual void attach(std::span<const GpuLane> lanes) = 0;
+
+  /// A counter has changed: wakes whoever waits for it.
+  virtual void announce() noexcept = 0;
+  virtual Status wait(const Tally& tally, std::uint64_t threshold, Timeout timeout) noexcept = 0;
+  /// Fails the counter, and returns once no lane knows of it.
+  virtual void retire(Tally& tally) noexcept = 0;
 
   virtual NicInfo info() const = 0;
   virtual NicCounters counters() const = 0;

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -27,9 +28,29 @@ constexpr std::uint32_t kLooksWhileQuiet = 16;
 
 void News::announce() {
   // A read-modify-write, so that either this sees the sleeper or the sleeper sees the news.
-  if (sleepers_.fetch_add(0) == 0) return;
+  const std::uint64_t sleepers = sleepers_.fetch_add(0);
+  if (sleepers == 0) return;
+  if (sleepers >= kListener) {
+    const std::lock_guard lock(listening_);
+    for (Progress* lane : listeners_) {
+      if (lane != nullptr) lane->wake_if_due();
+    }
+  }
+  if (sleepers % kListener == 0) return;
   const std::lock_guard lock(mutex_);
   wake_.notify_all();
+}
+
+void News::listen(Progress& lane) {
+  const std::lock_guard lock(listening_);
+  *std::ranges::find(listeners_, nullptr) = &lane;
+  sleepers_.fetch_add(kListener);
+}
+
+void News::stop_listening(Progress& lane) {
+  const std::lock_guard lock(listening_);
+  *std::ranges::find(listeners_, &lane) = nullptr;
+  sleepers_.fetch_sub(kListener);
 }
 
 Progress::Hold::Hold(Progress& progress) : progress_(progress) {
@@ -136,6 +157,14 @@ void Progress::stand_down() {
   if (rest_.load() == Rest::standing_back) wake();
 }
 
+void Progress::wake_if_due() {
+  if (rest_.load() != Rest::asleep) return;
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && !lane_.deferred_work_is_due()) return;
+  if (lock) lock.unlock();
+  wake();
+}
+
 void Progress::close_inherited() {
   alarm_ = {};
   lane_.link().close_inherited();
@@ -185,12 +214,15 @@ void Progress::run() {
       // Whoever changes the lane after this store wakes the thread; earlier changes are seen here.
       std::unique_lock lock(mutex_);
       rest_.store(Rest::asleep);
+      const bool listens = lane_.has_deferred_work();
+      if (listens) news_.listen(*this);
       lane_.arm();
       const bool worked = lane_.poll(time);
       const Time until = worked || lane_.rung() ? time : lane_.next_poll(time, time - last_work);
       lock.unlock();
       if (worked) news_.announce();
       rest(Rest::asleep, until);
+      if (listens) news_.stop_listening(*this);
     }
   }
 }

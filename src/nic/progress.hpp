@@ -1,6 +1,7 @@
 // Which thread polls a lane, and when threads sleep.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -14,10 +15,19 @@ namespace wv::nic {
 
 inline Time now() { return std::chrono::steady_clock::now(); }
 
-/// Wakes the application threads that sleep in a wait, whenever any lane of the NIC has worked.
+class Progress;
+
+/// Wakes the application threads that sleep in a wait, whenever any lane of the NIC has worked or a
+/// counter has changed. It also wakes lanes whose deferred work has then become due.
 class News {
  public:
+  /// The caller must hold no lane.
   void announce();
+
+  /// For a progress thread that will sleep while work waits for a counter. It looks once more after
+  /// the first call, and makes the second when it wakes.
+  void listen(Progress& lane);
+  void stop_listening(Progress& lane);
 
   /// Sleeps unless `done()`, until there is news or for `most`. Returns whether there was news.
   template <class Done>
@@ -32,7 +42,10 @@ class News {
  private:
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::atomic<std::uint32_t> sleepers_{0};
+  static constexpr std::uint64_t kListener = std::uint64_t{1} << 32;
+  std::atomic<std::uint64_t> sleepers_{0};  ///< Threads, and above them listeners.
+  std::mutex listening_;
+  std::array<Progress*, kMaxLanes> listeners_{};
 };
 
 /// A lane with its progress thread, which polls while there is work and sleeps when there is none.
@@ -77,6 +90,8 @@ class Progress {
   void send_held(Duration patience);
   /// The waiting thread is about to sleep, so the progress thread must take over.
   void stand_down();
+  /// Wakes the progress thread if it has deferred work to start.
+  void wake_if_due();
 
   /// In the child of a fork, which has no progress thread. Nothing else may be called after it.
   void close_inherited();

@@ -77,6 +77,23 @@ bool QueueEnd::check_kernels() {
   return true;
 }
 
+bool QueueEnd::allow_deferral() {
+  if (deferred_) return false;
+  deferred_ = std::make_unique<DeferredSource>(options_);
+  if (failure_seen_) deferred_->close(detail::failure_in(detail::peek(&host_status_.completed)));
+  return true;
+}
+
+/// A chain has no thread that waits, so its receives themselves check on the peer.
+bool QueueEnd::fire_deferred(Time now) {
+  const bool fired = deferred_->fire();
+  return (deferred_->awaits_message() && note_waiting(now)) || fired;
+}
+
+Time QueueEnd::deferred_deadline() const {
+  return deferred_->awaits_message() ? next_ring_.load(std::memory_order_relaxed) : kNever;
+}
+
 bool QueueEnd::note_waiting(Time now) {
   if (now < next_ring_.load(std::memory_order_relaxed)) return false;
   next_ring_.store(now + keepalive_period(), std::memory_order_relaxed);
@@ -87,8 +104,9 @@ bool QueueEnd::note_waiting(Time now) {
 void QueueEnd::take(const transport::Completion& completion) {
   const Origin origin = origin_of(completion.id);
   if (completion.status != Status::ok || origin == Origin::keepalive) return;
-  WorkSource& source = origin == Origin::host ? host_ : kernel_->work();
   const std::uint64_t completed = completed_by(completion.id);
+  if (origin == Origin::deferred) return deferred_->complete(completion, completed);
+  WorkSource& source = origin == Origin::host ? host_ : kernel_->work();
   (completion.is_receive ? source.receives : source.sends).completed = completed;
   if (!completion.is_receive) return;
 
@@ -129,6 +147,11 @@ bool QueueEnd::publish(transport::CompletionQueue& completions, Status failure) 
     kernel_->deliver_results(jobs_);
     news |= report_to(kernel_->work(), failure);
   }
+  if (deferred_) {
+    news |= report_to(deferred_->work(), failure);
+    // After the reports, so that whoever sees a counter fail also sees that of the queue.
+    if (failure != Status::ok) deferred_->close(failure);
+  }
   return news;
 }
 
@@ -145,7 +168,8 @@ void QueueEnd::on_failure(Status cause) {
 
 bool QueueEnd::has_unfinished_sends() const {
   return !failure_seen_ &&
-         (has_unfinished(host_.sends) || (kernel_ && has_unfinished(kernel_->work().sends)));
+         (has_unfinished(host_.sends) || (kernel_ && has_unfinished(kernel_->work().sends)) ||
+          (deferred_ && has_unfinished(deferred_->work().sends)));
 }
 
 }  // namespace wv::nic

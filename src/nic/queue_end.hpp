@@ -4,13 +4,14 @@
 #include <cstdint>
 #include <memory>
 
+#include "nic/deferred_source.hpp"
 #include "nic/endpoint.hpp"
 #include "nic/kernel_source.hpp"
 #include "nic/submitter.hpp"
 
 namespace wv::nic {
 
-/// What a queue is to its lane on any path: two sources of work, and the words through which
+/// What a queue is to its lane on any path: its sources of work, and the words through which
 /// posters learn what became of it. Calls need the lane's lock unless they say otherwise.
 class QueueEnd : public Endpoint {
  public:
@@ -30,6 +31,14 @@ class QueueEnd : public Endpoint {
   /// Looks at what kernels have left for the NIC. Returns whether `advance` has something to do.
   bool check_kernels();
 
+  /// Null until `allow_deferral`, which returns whether this is the first call.
+  DeferredSource* deferred() const { return deferred_.get(); }
+  bool allow_deferral();
+  /// Starts the deferred work that is due. Returns as `check_kernels`.
+  bool fire_deferred(Time now);
+  /// The latest time for the next `fire_deferred`, unless a counter changes.
+  Time deferred_deadline() const;
+
   /// Whether closing now would lose an operation, or an acknowledgement that the peer needs.
   virtual bool has_unfinished_work() const = 0;
   /// Changes whenever the peer takes more of this end's work.
@@ -41,11 +50,12 @@ class QueueEnd : public Endpoint {
   QueueEnd(const Settings& settings, const memory::RegionTable& regions, memory::JobQueue& jobs,
            std::uint32_t number, const QueueOptions& options);
 
-  /// Hands over what both sources have posted. Returns whether there was anything.
+  /// Hands over what the sources have posted. Returns whether there was anything.
   template <class QueuePair>
   bool submit(Submitter<QueuePair>& submitter) {
     // Whoever goes first may take all the room, so it goes second next time.
-    bool submitted = false;
+    bool submitted = deferred_ && (deferred_first_ = !deferred_first_) &&
+                     submitter.submit(deferred_->work(), Origin::deferred);
     const Origin second = first_ == Origin::host ? Origin::kernel : Origin::host;
     for (const Origin origin : {first_, second}) {
       if (origin == Origin::kernel && !kernel_) continue;
@@ -53,7 +63,7 @@ class QueueEnd : public Endpoint {
       if (origin != second) first_ = second;
       submitted = true;
     }
-    return submitted;
+    return (deferred_ && submitter.submit(deferred_->work(), Origin::deferred)) || submitted;
   }
 
   /// Tells posters of the completions, and then of the failure. Returns whether there was news.
@@ -84,10 +94,12 @@ class QueueEnd : public Endpoint {
   WorkSource host_;
   base::Slots<detail::ReceiveResult> host_results_;
   std::unique_ptr<KernelSource> kernel_;
+  std::unique_ptr<DeferredSource> deferred_;
 
   std::atomic<Time> next_ring_{};
   std::atomic<bool> somebody_waits_{false};
   Origin first_ = Origin::host;
+  bool deferred_first_ = false;
   bool failure_seen_ = false;
 };
 

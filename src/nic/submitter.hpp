@@ -9,7 +9,10 @@
 namespace wv::nic {
 
 /// Whose work a transport request is.
-enum class Origin : std::uint8_t { host, kernel, keepalive };
+enum class Origin : std::uint8_t { host, kernel, keepalive, deferred };
+
+/// CPU threads, kernels and deferred work may each have `receive_depth` receives unfinished.
+inline constexpr std::uint32_t kWorkSources = 3;
 
 /// A request's ID says how many of its origin's entries are complete once it is.
 constexpr std::uint64_t request_id(Origin origin, std::uint64_t completed) {
@@ -93,7 +96,7 @@ bool Submitter<QueuePair>::submit_receives(WorkList& list, Origin origin) {
     const Posted& receive = list.entries[list.taken++];
     const auto refusal = static_cast<Status>(receive.descriptor.immediate);
     if (refusal != Status::ok) queue_pair_.fail(refusal);
-    // The queue pair has room for the receives of both sources.
+    // The queue pair has room for the receives of all sources.
     queue_pair_.post_receive({request_id(origin, list.taken), receive.buffers()});
   }
   return posted != before;

@@ -31,6 +31,8 @@ INSTANTIATE_TEST_SUITE_P(Emulated, Visibility, Values(kCpuOnHost, kDeviceOnGpu),
 INSTANTIATE_TEST_SUITE_P(Emulated, Streams, Values(kStreamOnGpu, kStreamOnHost),
                          PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emulated, Reductions, Values(1, 2, 3, 6));
+INSTANTIATE_TEST_SUITE_P(Emulated, Triggers, Values(kStreamOnGpu, kStreamOnHost),
+                         PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emulated, Batches, Values(kDeviceOnGpu), PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emulated, Statuses, Values(kCpuOnHost, kCpuOnGpu, kDeviceOnGpu),
                          PrintToStringParamName());

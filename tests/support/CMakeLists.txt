@@ -5,5 +5,5 @@ wv_precompile(layers TARGETS emulated_gpu)
 
 # Objects, not an archive: nothing refers to the suites, and they must still be linked.
 add_library(test_support OBJECT collectives.cpp scenarios.cpp script.cpp side.cpp statuses.cpp
-                                streams.cpp transfers.cpp)
+                                streams.cpp transfers.cpp triggers.cpp)
 target_link_libraries(test_support PUBLIC emulated_gpu wv_world GTest::gmock)

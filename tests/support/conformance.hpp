@@ -78,6 +78,8 @@ class Streams : public PlaceTest {};
 inline constexpr Place kStreamOnGpu{"gpu_memory", kBlock};
 inline constexpr Place kStreamOnHost{"host_memory", kBlock, MemoryKind::host};
 
+/// Counters and deferred work, in the places of `Streams`.
+class Triggers : public PlaceTest {};
 /// Barriers and all-reduces among that many ranks.
 class Reductions : public GpuTest, public testing::WithParamInterface<int> {};
 

@@ -1,7 +1,7 @@
 // Memory ordering between kernels and the NIC's threads, explained once.
 //
 // Two kinds of word are shared. Words in *pinned* memory have one writer, the CPU or the GPU, and
-// are never read-modify-written. Words in *GPU* memory belong to GPU code alone.
+// only those of counters are read-modify-written. Words in *GPU* memory belong to GPU code alone.
 //
 // Data is handed over in one way: write it, synchronise the group, `release_to_*`, `publish` a
 // word; the reader `acquire`s that word and synchronises its own group. One fence thus covers the
