@@ -13,7 +13,7 @@ INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 TRANSPORT_INCLUDES = re.compile(
     r"(transport|wire|memory|warpverbs)/.*|base/(clock|fail|ring)\.hpp"
     r"|algorithm|array|bit|chrono|compare|concepts|cmath|cstddef|cstdint|cstring|deque|functional"
-    r"|limits|map|memory|numeric|optional|ranges|span|string|string_view|tuple|type_traits"
+    r"|limits|map|memory|new|numeric|optional|ranges|span|string|string_view|tuple|type_traits"
     r"|unordered_map|utility|variant|vector"
 )
 TRANSPORT_MAY_NOT_SAY = re.compile(
