@@ -17,7 +17,11 @@ INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 TRANSPORT_INCLUDES = re.compile(
     r"(transport|cm|wire|memory|warpverbs)/.*|base/(clock|fail|ip_address|ring)\.hpp"
     r"|algorithm|array|bit|chrono|compare|concepts|cmath|cstddef|cstdint|cstring|deque|functional"
+<<<<<<< HEAD
     r"|limits|map|memory|numeric|optional|ranges|set|span|string|string_view|tuple|type_traits"
+=======
+    r"|limits|map|memory|new|numeric|optional|ranges|span|string|string_view|tuple|type_traits"
+>>>>>>> main
     r"|unordered_map|utility|variant|vector"
 )
 TRANSPORT_MAY_NOT_SAY = re.compile(

@@ -13,8 +13,8 @@ extern "C" __global__ void __launch_bounds__(32)
   StepRunner(wv::detail::Lanes<true>(threadIdx.x, 32), steps).run();
 }
 
-/// It takes at most half a multiprocessor's registers, so that it can start beside other kernels.
-extern "C" __global__ void __launch_bounds__(32 * WideSteps::kWarps, 2)
+/// Fewer registers would spill, and every acquire drops the spilled ones from the cache.
+extern "C" __global__ void __launch_bounds__(32 * WideSteps::kWarps, 1)
     warpverbs_wide_steps(const __grid_constant__ WideSteps steps) {
   StepRunner(wv::detail::Block(), steps).run();
 }
@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(wv::gpu::Packing::kThreads)
   wv::gpu::pack(wv::detail::Block(), packing, blockIdx.x, gridDim.x);
 }
 
-extern "C" __global__ void __launch_bounds__(wv::gpu::Unpacking::kThreads, 2)
+extern "C" __global__ void __launch_bounds__(wv::gpu::Unpacking::kThreads, 1)
     warpverbs_unpack(const __grid_constant__ wv::gpu::Unpacking wait) {
   wv::gpu::unpack(wv::detail::Block(), wait);
 }
