@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "gpu/runtime.hpp"
 #include "link/interfaces.hpp"
+#include "warpverbs/error.hpp"
 
 namespace wv::cli {
 namespace {
@@ -44,8 +46,35 @@ std::vector<RdmaPort> find_rdma_ports() {
   return found;
 }
 
+void advise_on_device(Info& info) {
+  const NicInfo& nic = info.nic;
+  if (nic.mtu < kBestMtu) {
+    info.advice.push_back(fmt::format(
+        "{} carries packets of only {} bytes: raise its port's MTU and the network's, and leave "
+        "WARPVERBS_MTU unset",
+        nic.device, nic.mtu));
+  }
+}
+
+/// Only registering some GPU memory shows whether it gets GPUDirect.
+NicInfo try_nic(const Settings& settings, const Machine& machine) {
+  const std::shared_ptr<gpu::Platform> platform = gpu::cuda_platform();
+  Nic nic(settings);
+  if (nic.info().path != Path::verbs || !machine.cuda.why_none.empty()) return nic.info();
+  try {
+    const auto runtime = gpu::Runtime::of(platform, platform->current_ordinal(), settings.log);
+    nic.register_memory(runtime->spare_word(), 8);
+    return nic.info();
+  } catch (const Error& error) {
+    NicInfo info = nic.info();
+    info.gpu_memory = error.what();
+    return info;
+  }
+}
+
 void advise_on_network(Info& info, const Settings& settings) {
   const NicInfo& nic = info.nic;
+  if (nic.path == Path::verbs) return advise_on_device(info);
   if (nic.receive_buffer < settings.receive_buffer) {
     // Linux reports twice what it was asked for, and rmem_max caps the request.
     info.advice.push_back(
@@ -137,6 +166,13 @@ std::vector<std::string> rdma_lines(const std::vector<RdmaPort>& ports) {
 }
 
 std::vector<std::string> path_lines(const NicInfo& nic) {
+  if (nic.path == Path::verbs) {
+    return {fmt::format("verbs: {}", nic.path_reason),
+            fmt::format("{} port {}{}, GID {} at index {}, MTU up to {}, {} lane(s)", nic.device,
+                        nic.device_port, nic.lid == 0 ? "" : fmt::format(", LID {}", nic.lid),
+                        nic.ip, nic.gid_index, nic.mtu, nic.lanes),
+            "GPU memory: " + (nic.gpu_memory.empty() ? "no GPU to try" : nic.gpu_memory)};
+  }
   return {
       fmt::format("{}: {}", to_string(nic.path), nic.path_reason),
       fmt::format("{} on {}, UDP port {}, MTU up to {}", nic.ip, nic.interface, nic.port, nic.mtu),
@@ -148,7 +184,8 @@ std::vector<std::string> path_lines(const NicInfo& nic) {
 
 Info gather_info() {
   const Settings settings = Settings::from_environment();
-  Info info{survey_machine(), find_interfaces(), find_rdma_ports(), Nic(settings).info(), {}};
+  Info info{survey_machine(), find_interfaces(), find_rdma_ports(), {}, {}};
+  info.nic = try_nic(settings, info.machine);
   advise_on_network(info, settings);
   advise_on_processors(info);
   return info;

@@ -95,6 +95,7 @@ std::string info_json(const Info& info) {
                          {"rate", each.rate}});
   }
   const NicInfo& nic = info.nic;
+  const bool on_verbs = nic.path == Path::verbs;
   const Json path = {{"name", to_string(nic.path)},
                      {"reason", nic.path_reason},
                      {"address", nic.ip},
@@ -103,7 +104,12 @@ std::string info_json(const Info& info) {
                      {"mtu", nic.mtu},
                      {"lanes", nic.lanes},
                      {"receive_buffer", nic.receive_buffer},
-                     {"batching", nic.batching}};
+                     {"batching", nic.batching},
+                     {"device", only_if(on_verbs, nic.device)},
+                     {"device_port", only_if(on_verbs, nic.device_port)},
+                     {"gid_index", only_if(on_verbs, nic.gid_index)},
+                     {"lid", only_if(nic.lid != 0, nic.lid)},
+                     {"gpu_memory", only_if(!nic.gpu_memory.empty(), nic.gpu_memory)}};
   return text_of({{"machine", machine_json(info.machine)},
                   {"interfaces", interfaces},
                   {"rdma_nics", rdma_nics},

@@ -8,6 +8,19 @@ add_library(isal::isal UNKNOWN IMPORTED)
 set_target_properties(isal::isal PROPERTIES IMPORTED_LOCATION ${ISAL_LIBRARY}
                                             INTERFACE_INCLUDE_DIRECTORIES ${ISAL_INCLUDE_DIR})
 
+# The verbs path needs the header of rdma-core 34 or later, which has dma-buf.
+find_path(IBVERBS_INCLUDE_DIR infiniband/verbs.h)
+set(WARPVERBS_HAVE_VERBS "")
+if(IBVERBS_INCLUDE_DIR)
+  file(STRINGS ${IBVERBS_INCLUDE_DIR}/infiniband/verbs.h has_dma_buf REGEX ibv_reg_dmabuf_mr)
+  if(has_dma_buf)
+    set(WARPVERBS_HAVE_VERBS ON)
+  endif()
+endif()
+if(NOT WARPVERBS_HAVE_VERBS)
+  message(STATUS "warpverbs: the verbs path is off, since it needs libibverbs-dev 34 or later")
+endif()
+
 # Optional. The top CMakeLists.txt says what is off without them.
 find_package(CLI11 QUIET)
 find_package(nlohmann_json QUIET)

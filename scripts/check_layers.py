@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = [
-    *["base", "wire", "cuda", "memory", "transport", "cm", "link", "nic", "gpu", "api", "world"],
-    "mpi",
+    *["base", "wire", "cuda", "memory", "transport", "cm", "link"],
+    *["nic", "gpu", "verbs", "api", "world", "mpi"],
 ]
 WITHOUT_IO = {"transport", "cm"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')

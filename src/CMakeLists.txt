@@ -3,7 +3,8 @@ add_library(wv_headers INTERFACE)
 target_include_directories(wv_headers INTERFACE ${PROJECT_SOURCE_DIR}/include
                                                 ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(wv_headers INTERFACE fmt::fmt Threads::Threads)
-target_compile_definitions(wv_headers INTERFACE WARPVERBS_HAVE_CUDA=$<BOOL:${WARPVERBS_HAVE_CUDA}>)
+target_compile_definitions(wv_headers INTERFACE WARPVERBS_HAVE_CUDA=$<BOOL:${WARPVERBS_HAVE_CUDA}>
+                           WARPVERBS_HAVE_VERBS=$<BOOL:${WARPVERBS_HAVE_VERBS}>)
 
 function(wv_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
@@ -30,8 +31,16 @@ wv_layer(cm wv_base)
 wv_layer(link wv_wire)
 wv_layer(nic wv_transport wv_link)
 wv_layer(gpu wv_nic wv_cuda)
-wv_layer(api wv_gpu)
+wv_layer(verbs wv_gpu)
+wv_layer(api wv_verbs)
 wv_layer(world wv_api)
+
+# libibverbs is loaded at run time, so only its header is needed.
+if(WARPVERBS_HAVE_VERBS)
+  target_include_directories(wv_verbs SYSTEM PUBLIC ${IBVERBS_INCLUDE_DIR})
+else()
+  set_target_properties(wv_verbs PROPERTIES SOURCES verbs/open_path.cpp)
+endif()
 
 # Some builds of spdlog bring their own fmt, which cannot share a source with the precompiled one.
 set_source_files_properties(base/log.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

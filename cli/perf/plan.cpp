@@ -243,10 +243,11 @@ Plan make_plan(const PerfFlags& typed) {
 
 void check_path(const PerfFlags& flags) {
   const std::string path = word(flags.path.value_or("auto"));
-  if (path == "verbs" || path == "local") {
-    throw Error(fmt::format("--path {} is not in this release; use --path roce or auto", path));
+  if (path == "local") {
+    throw Error(
+        fmt::format("--path {} is not in this release; use --path auto, roce or verbs", path));
   }
-  if (path != "auto" && path != "roce") {
+  if (path != "auto" && path != "roce" && path != "verbs") {
     throw Error(
         fmt::format("--path: {} is not one of auto, roce, verbs, local", base::quote(path)));
   }

@@ -4,7 +4,8 @@
 
 namespace wv {
 
-/// What happened on one queue since it was made.
+/// What happened on one queue since it was made. On the verbs path, only staged requests have
+/// packets that the library sees.
 struct QueueCounters {
   std::uint64_t packets_sent = 0;
   std::uint64_t packets_received = 0;
@@ -21,6 +22,8 @@ struct QueueCounters {
   std::uint64_t access_errors = 0;     ///< Requests refused for their key, rights or range.
   std::uint64_t invalid_requests = 0;  ///< Requests refused for their form.
   std::uint64_t stray_responses = 0;   ///< Responses to nothing that is outstanding.
+  std::uint64_t staged_requests = 0;   ///< On the verbs path: not left to the device alone.
+  std::uint64_t gpu_flushes = 0;       ///< On the verbs path: reads that made its writes visible.
 };
 
 /// What a NIC did with packets before, or instead of, giving them to a queue.

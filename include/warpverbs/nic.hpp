@@ -29,6 +29,14 @@ struct NicInfo {
   std::uint64_t receive_buffer = 0;  ///< As granted to each lane by the kernel.
   bool batching = false;             ///< Whether the kernel takes many packets in one call.
   int gpu = -1;                      ///< The CUDA device that the NIC is bound to, if any yet.
+
+  // On the verbs path, where `ip` is the GID and there is no port, buffer or batching.
+  std::string device;
+  std::uint8_t device_port = 0;
+  std::uint8_t gid_index = 0;
+  std::uint16_t lid = 0;  ///< Zero on Ethernet.
+  /// By what means GPU memory has GPUDirect, or why some of it is staged. Empty until there is any.
+  std::string gpu_memory;
 };
 
 /// A network interface card: an address and port, progress threads, regions and queues. Every
@@ -40,9 +48,9 @@ class Nic {
   explicit Nic(const Settings& settings = Settings::from_environment());
 
   /// Registers host memory or any CUDA memory, at any alignment; it finds out which. Nothing is
-  /// pinned or copied. Earlier GPU work on the memory, such as a `cudaMemset`, must have finished
-  /// before peers use it. Throws `Error` if the range is not mapped, or is read-only and `access`
-  /// would let it be written.
+  /// copied, and only the verbs path pins it. Earlier GPU work on the memory, such as a
+  /// `cudaMemset`, must have finished before peers use it. Throws `Error` if the range is not
+  /// mapped, or is read-only and `access` would let it be written.
   Region register_memory(void* address, std::uint64_t size, Access access = Access::all,
                          ProtectionDomain domain = {});
 

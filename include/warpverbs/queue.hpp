@@ -40,7 +40,8 @@ class Queue {
 
   /// Connects to the peer's queue, after probing the path both ways for the largest MTU that
   /// arrives. The peer must connect too, before or within its `peer_timeout` of the first
-  /// operation or wait. Throws `Error` with the cause if the path does not work.
+  /// operation or wait. Throws `Error` with the cause if the path does not work. The verbs path
+  /// does not probe: it takes the smaller MTU, and a bad path shows as `Status::peer_dead`.
   void connect(const Address& peer);
 
   /// The handle for kernels; include warpverbs/device.hpp to use it. The first call binds the NIC

@@ -7,7 +7,7 @@
 
 namespace wv {
 
-/// The way that a queue's data takes. This release has `roce`; forcing another is an error.
+/// The way that a queue's data takes. This release has no `local`; forcing it is an error.
 enum class Path : std::uint8_t { automatic, roce, verbs, local };
 
 /// "auto", "roce", "verbs" or "local".
@@ -38,7 +38,7 @@ struct Settings {
   /// hosts, the address that routes to the other ranks.
   std::string address;
   Path path = Path::automatic;
-  /// The verbs device to use on the `verbs` path.
+  /// For the `verbs` path: NAME, NAME:PORT or NAME:PORT:GID_INDEX. What is left out is chosen.
   std::string device;
   /// UDP ports. A NIC takes the first that is free; peers other than warpverbs need 4791.
   PortRange ports{4791, 4822};

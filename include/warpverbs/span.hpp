@@ -67,10 +67,13 @@ class Span : public detail::KeyedRange<Span> {
 
   /// Prefer `Region::span`. The NIC checks the key and the range; `kind` must be the truth.
   WV_HOST_DEVICE constexpr Span(std::uint64_t address, std::uint64_t size, std::uint32_t key,
-                                MemoryKind kind)
-      : KeyedRange(address, size, key), kind_(kind) {}
+                                MemoryKind kind, bool gpu_direct = false)
+      : KeyedRange(address, size, key), kind_(kind), gpu_direct_(gpu_direct) {}
 
   WV_HOST_DEVICE constexpr MemoryKind kind() const { return kind_; }
+
+  /// Whether it is GPU memory that the NIC reaches itself, by GPUDirect RDMA.
+  WV_HOST_DEVICE constexpr bool gpu_direct() const { return gpu_direct_; }
 
   template <class T = std::byte>
   WV_HOST_DEVICE T* data() const {
@@ -79,6 +82,7 @@ class Span : public detail::KeyedRange<Span> {
 
  private:
   MemoryKind kind_ = MemoryKind::host;
+  bool gpu_direct_ = false;
 };
 
 /// Bytes of a peer's region. Send it to peers as plain bytes; whoever has it can use the memory.

@@ -39,6 +39,7 @@ enum class Status : std::uint8_t {
   counter_failed = 28,
   cancelled = 29,
   deferred_full = 30,
+  device_error = 31,
 };
 
 /// The enumerator's name, such as "peer_dead".

@@ -33,8 +33,10 @@ struct api::NicMaker {
   static Nic from(std::shared_ptr<NicState> state) { return Nic(std::move(state)); }
 };
 
-Nic api::make_nic(const Settings& settings, std::shared_ptr<gpu::Platform> platform) {
-  return NicMaker::from(std::make_shared<NicState>(settings, std::move(platform)));
+Nic api::make_nic(const Settings& settings, std::shared_ptr<gpu::Platform> platform,
+                  std::string why_not_verbs) {
+  return NicMaker::from(
+      std::make_shared<NicState>(settings, std::move(platform), std::move(why_not_verbs)));
 }
 
 Nic::Nic(const Settings& settings) : Nic(api::make_nic(settings, gpu::cuda_platform())) {}
@@ -60,7 +62,9 @@ Region Nic::register_memory(void* address, std::uint64_t size, Access access,
   }
   auto state = std::make_unique<api::RegionState>(
       api::RegionState{state_, {start, size, access, domain, on_gpu}, {}});
-  state->span = Span(start, size, nic.path().add_region(state->registration), location.kind);
+  const std::uint32_t key = nic.path().add_region(state->registration);
+  state->exposure = nic.path().exposure(key, state->registration);
+  state->span = Span(start, size, key, location.kind, state->exposure.gpu_direct);
   Region region;
   region.state_.reset(state.release());
   return region;

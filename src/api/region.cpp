@@ -12,8 +12,8 @@ void Region::Release::operator()(api::RegionState* state) const noexcept {
 Span Region::span() const noexcept { return state_ ? state_->span : Span(); }
 
 RemoteSpan Region::remote() const noexcept {
-  const Span local = span();
-  RemoteSpan remote(local.address(), local.size(), local.key());
+  const nic::Exposure exposure = state_ ? state_->exposure : nic::Exposure();
+  RemoteSpan remote(exposure.address, span().size(), exposure.key);
   remote.bounds_known_ = true;
   return remote;
 }

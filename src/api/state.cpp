@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "verbs/open_path.hpp"
 
 namespace wv::api {
 namespace {
@@ -14,10 +15,11 @@ const Settings& validated(const Settings& settings) {
 
 }  // namespace
 
-NicState::NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform)
+NicState::NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform,
+                   std::string why_not_verbs)
     : settings_(validated(settings)),
       platform_(std::move(platform)),
-      path_(nic::open_path(settings_)) {}
+      path_(verbs::open_path(settings_, platform_, std::move(why_not_verbs))) {}
 
 const gpu::Binding& NicState::bind(std::optional<int> ordinal) {
   const std::lock_guard lock(mutex_);

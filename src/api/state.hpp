@@ -14,7 +14,8 @@ namespace wv::api {
 
 class NicState : public std::enable_shared_from_this<NicState> {
  public:
-  NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform);
+  NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform,
+           std::string why_not_verbs);
 
   const Settings& settings() const { return settings_; }
   nic::Path& path() const { return *path_; }
@@ -47,6 +48,7 @@ struct RegionState {
   std::shared_ptr<NicState> nic;
   memory::Registration registration;
   Span span;
+  nic::Exposure exposure{};
 };
 
 struct CounterState {

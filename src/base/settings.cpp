@@ -59,7 +59,7 @@ Path parse_path(string_view what, string_view text) {
   for (const Path path : {Path::automatic, Path::roce, Path::verbs, Path::local}) {
     if (base::to_lower(text) == to_string(path)) return path;
   }
-  fail("{}: {} is not a path. Use auto or roce.", what, quote(text));
+  fail("{}: {} is not a path. Use auto, roce or verbs.", what, quote(text));
 }
 
 LogLevel parse_log(string_view what, string_view text) {
@@ -257,8 +257,8 @@ void Settings::set(string_view name, string_view value) {
 }
 
 void Settings::validate() const {
-  if (path != Path::automatic && path != Path::roce) {
-    fail("WARPVERBS_PATH: this release has no {} path. Use auto or roce.", to_string(path));
+  if (path > Path::verbs) {
+    fail("WARPVERBS_PATH: this release has no {} path. Use auto, roce or verbs.", to_string(path));
   }
   if (ports.first == 0 || ports.first > ports.last) {
     fail(

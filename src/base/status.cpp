@@ -124,6 +124,9 @@ Words words_for(Status status) {
       return {"deferred_full",
               "The queue holds as much deferred work as it can; wait for some to complete, or "
               "raise QueueOptions::depth or receive_depth."};
+    case Status::device_error:
+      return {"device_error",
+              "The RDMA device failed, or refused a valid request; the kernel's log may say why."};
   }
   return {"unknown", "This value is not a status."};
 }

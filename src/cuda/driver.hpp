@@ -28,6 +28,8 @@ namespace wv::cuda {
   X(cuCtxGetStreamPriorityRange)       \
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuPointerGetAttributes)            \
+  X(cuPointerSetAttribute)             \
+  X(cuMemGetHandleForAddressRange)     \
   X(cuMemGetAddressRange)              \
   X(cuMemAlloc)                        \
   X(cuMemFree)                         \

@@ -88,6 +88,15 @@ class CudaPlatform final : public Platform {
 
   std::unique_ptr<Device> open(int ordinal) override { return open_cuda_device(ordinal); }
 
+  std::string current_bus_id() override {
+    const std::vector<GpuInfo> gpus = survey_gpus().gpus;
+    return gpus.empty() ? "" : gpus.at(current_ordinal()).pci_bus_id;
+  }
+
+  Sharing share(int ordinal, std::uint64_t address, std::uint64_t size) override {
+    return cuda::share(ordinal, address, size);
+  }
+
  private:
   /// Starting the driver takes long, so a program with only host memory is spared it.
   static const cuda::Driver* driver_in_use() {

@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "base/clock.hpp"
+#include "cuda/sharing.hpp"
 #include "gpu/stream_kernels.hpp"
 #include "warpverbs/detail/layout.hpp"
 #include "warpverbs/queue.hpp"
@@ -50,6 +52,8 @@ struct Location {
   std::uint64_t end = 0;
 };
 
+using cuda::Sharing;
+
 class Platform {
  public:
   virtual ~Platform() = default;
@@ -61,6 +65,14 @@ class Platform {
   virtual int current_ordinal() = 0;
 
   virtual std::unique_ptr<Device> open(int ordinal) = 0;
+
+  /// The PCI address of the calling thread's GPU, or nothing.
+  virtual std::string current_bus_id() { return {}; }
+
+  /// Prepares a range of GPU memory for a hardware NIC.
+  virtual Sharing share(int /*ordinal*/, std::uint64_t /*address*/, std::uint64_t /*size*/) {
+    return {.refusal = "this GPU has no GPUDirect"};
+  }
 };
 
 /// It loads the driver only when a GPU is first needed.

@@ -100,6 +100,13 @@ nic::GpuLane Runtime::lane(std::uint32_t index) {
   return {lanes_[index], &host_->lanes[index].jobs_posted, &mover_};
 }
 
+void* Runtime::spare_word() {
+  constexpr std::size_t kGpuPage = 2U << 20;
+  const std::lock_guard lock(mutex_);
+  if (spare_word_ == nullptr) spare_word_ = device_->allocate(kGpuPage);
+  return spare_word_;
+}
+
 void* Runtime::carve(Arena& arena, std::size_t size, void* (Device::*allocate)(std::size_t)) {
   size = (size + 127) / 128 * 128;
   if (arena.left < size) {

@@ -41,6 +41,9 @@ class Runtime {
   std::shared_ptr<void> borrow(MemoryKind kind, std::size_t size);
 
   Device& device() const { return *device_; }
+  /// A word of GPU memory that nothing writes, on a page of its own.
+  void* spare_word();
+
   int ordinal() const { return ordinal_; }
   detail::GpuState* state() const { return state_; }
   const detail::GpuHost* host() const { return host_; }
@@ -68,6 +71,7 @@ class Runtime {
   std::map<std::pair<MemoryKind, std::size_t>, std::vector<void*>> spare_blocks_;
   Arena pinned_arena_;
   Arena gpu_arena_;
+  void* spare_word_ = nullptr;
 
   MoverThread mover_;
 };

@@ -29,8 +29,9 @@ detail::Descriptor plan_for_stream(const Operation& operation, std::uint32_t dep
   detail::Descriptor descriptor = detail::Draft::plan(operation);
   // With known bounds the parts cannot fail apart, as for the transport's own splitting.
   if (descriptor.carriage == Carriage::reference && operation.kind == OperationKind::write &&
-      operation.local.kind() == MemoryKind::gpu && descriptor.bounds_known && !descriptor.fence &&
-      !descriptor.has_immediate && descriptor.size <= most_slots(depth) * detail::kBufferPayload) {
+      operation.local.kind() == MemoryKind::gpu && !operation.local.gpu_direct() &&
+      descriptor.bounds_known && !descriptor.fence && !descriptor.has_immediate &&
+      descriptor.size <= most_slots(depth) * detail::kBufferPayload) {
     descriptor.carriage = Carriage::staged;
   }
   return descriptor;

@@ -101,6 +101,12 @@ Probed probe(Progress& progress, Connection& connection, const link::Route& rout
 void connect(Progress& progress, Connection& connection, const link::Interface& interface,
              std::uint32_t largest_mtu, const Address& peer) {
   const RoceEndpoint& endpoint = peer.roce();
+  if (peer.is_verbs() || endpoint.lid != 0) {
+    base::fail(
+        "cannot connect to {}: it {} the verbs path, and this end is on the roce path. Set "
+        "WARPVERBS_PATH alike at both ends",
+        endpoint.ip, peer.is_verbs() ? "is on" : "needs");
+  }
   const std::optional<base::IpAddress> ip = base::IpAddress::parse(endpoint.ip);
   if (!ip) base::fail("the peer's address {} is no IP address", base::quote(endpoint.ip));
   const std::uint32_t link_mtu = link::route_mtu(interface, *ip);

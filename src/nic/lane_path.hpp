@@ -46,6 +46,7 @@ class LanePath : public Path {
   explicit LanePath(const Settings& settings);
 
   const Settings& settings() const { return settings_; }
+  const memory::RegionTable& regions() const { return regions_; }
   std::uint32_t lanes_wanted() const;
   void add_lane(Medium medium);
   /// For a path whose lanes use its own members, which are destroyed first.

@@ -51,6 +51,13 @@ struct KernelPort {
   detail::QueueState* state = nullptr;  ///< A GPU address, which only jobs may touch.
 };
 
+/// What peers call a region.
+struct Exposure {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+  bool gpu_direct = false;
+};
+
 /// See `wv::Queue` for what each call promises.
 class PathQueue {
  public:
@@ -88,6 +95,9 @@ class Path {
   virtual ~Path() = default;
 
   virtual std::uint32_t add_region(const memory::Registration& region) = 0;
+  virtual Exposure exposure(std::uint32_t key, const memory::Registration& region) {
+    return {region.address, key};
+  }
   /// Returns once nothing touches the region any more.
   virtual void remove_region(std::uint32_t key, const memory::Registration& region) noexcept = 0;
 
@@ -106,8 +116,5 @@ class Path {
   virtual NicCounters counters() const = 0;
   virtual std::vector<WaitReport> wait_reports() const = 0;
 };
-
-/// Chooses a path as `settings` ask. Throws `Error` if it cannot be had.
-std::unique_ptr<Path> open_path(const Settings& settings);
 
 }  // namespace wv::nic

@@ -67,17 +67,6 @@ class RoceQueue final : public LaneQueue {
 
 }  // namespace
 
-std::unique_ptr<Path> open_path(const Settings& settings) {
-  if (settings.path != wv::Path::automatic && settings.path != wv::Path::roce) {
-    base::fail("the {} path is not in this release; set WARPVERBS_PATH to auto or roce",
-               to_string(settings.path));
-  }
-  return std::make_unique<RocePath>(
-      settings, settings.path == wv::Path::roce
-                    ? "it was asked for"
-                    : "the software NIC works on any IP network, and is the only path built");
-}
-
 RocePath::RocePath(const Settings& settings, std::string reason)
     : LanePath(settings), interface_(link::find_interface(settings.address)) {
   info_.mtu = largest_mtu(settings, interface_);

@@ -30,7 +30,8 @@ std::string describe(const Contribution& contribution) {
 
 bool match(const Contribution& one, const Contribution& other) {
   const bool same_size = one.bytes.size() == other.bytes.size();
-  const bool any_size = one.collective == Collective::all_gather;
+  const bool any_size =
+      one.collective == Collective::all_gather || one.collective == Collective::start;
   return one.collective == other.collective &&
          (same_size || any_size || !one.error.empty() || !other.error.empty());
 }

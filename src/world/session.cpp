@@ -4,11 +4,15 @@
 #include <exception>
 #include <utility>
 
+#include "api/make_nic.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 
 namespace wv::world {
 namespace {
+
+/// What a rank on the verbs path says in the first collective. The others say nothing.
+constexpr const char* kOnVerbs = "v";
 
 Settings completed(Settings settings, const Joined& joined) {
   if (settings.address.empty()) settings.address = joined.nic_address;
@@ -41,7 +45,55 @@ Session::Session(const WorldOptions& options, Joined joined)
 Session::~Session() { uplink_.stop(); }
 
 void Session::start(Duration timeout) {
-  collect({.collective = Collective::start, .error = nic_error_}, timeout);
+  const bool on_verbs = nic_ && nic_->info().path == Path::verbs;
+  const std::vector<std::string> paths = collect(
+      {.collective = Collective::start, .bytes = on_verbs ? kOnVerbs : "", .error = nic_error_},
+      timeout);
+  if (size_ > 1 && std::ranges::count(paths, kOnVerbs) != 0) agree_on_path(paths, timeout);
+  trial_queues_.clear();
+}
+
+/// A region has one key, so all ranks need one path. Any trouble with the verbs path takes them all
+/// off it.
+void Session::agree_on_path(const std::vector<std::string>& paths, Duration timeout) {
+  const auto first_without = std::ranges::find(paths, "");
+  std::string trouble;
+  if (first_without == paths.end()) {
+    trouble = try_neighbours(timeout);
+  } else if (first_without - paths.begin() == rank_) {
+    trouble = fmt::format("rank {} is on the roce path ({})", rank_, nic_->info().path_reason);
+  }
+  try {
+    collect({.collective = Collective::start, .error = trouble}, timeout);
+    return;
+  } catch (const Error& error) {
+    trouble = error.what();
+  }
+  Contribution outcome{.collective = Collective::start};
+  try {
+    if (nic_->info().path == Path::verbs) {
+      *nic_ = api::make_nic(nic_->settings(), gpu::cuda_platform(), trouble);
+    }
+  } catch (const std::exception& error) {
+    outcome.error = error.what();
+  }
+  collect(std::move(outcome), timeout);
+}
+
+/// Active ports may still be on different fabrics. Returns what went wrong, or nothing.
+std::string Session::try_neighbours(Duration timeout) {
+  std::vector<std::uint32_t> peers{static_cast<std::uint32_t>((rank_ + 1) % size_)};
+  if (size_ > 2) peers.push_back((rank_ + size_ - 1) % size_);
+  try {
+    // The ranks' settings may differ, but their options may not.
+    trial_queues_ = connector_->connect(peers, {.depth = 1, .receive_depth = 1}, timeout);
+    const Status status = trial_queues_.front().wait(trial_queues_.front().write({}, Span()));
+    if (status == Status::ok) return {};
+    return fmt::format("{} does not reach rank {} ({})", nic_->info().device, peers.front(),
+                       to_string(status));
+  } catch (const std::exception& error) {
+    return error.what();
+  }
 }
 
 std::vector<std::string> Session::collect(Contribution contribution, Duration timeout) {

@@ -51,6 +51,8 @@ class Session {
 
  private:
   std::vector<std::string> collect(Contribution contribution, Duration timeout);
+  void agree_on_path(const std::vector<std::string>& paths, Duration timeout);
+  std::string try_neighbours(Duration timeout);
   void on_message(Message& message);
   void on_closed();
 
@@ -68,6 +70,7 @@ class Session {
 
   std::string nic_error_;
   std::unique_ptr<Nic> nic_;
+  std::vector<Queue> trial_queues_;  ///< Kept until every rank has tried its own.
   std::unique_ptr<Hub> hub_;
   Uplink uplink_;
   std::unique_ptr<Connector> connector_;

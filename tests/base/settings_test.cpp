@@ -95,7 +95,7 @@ TEST(Settings, AnEmptyValueIsTheDefault) {
 
 TEST(Settings, ABadValueIsRefusedUnderItsVariablesName) {
   for (const std::string variable : {"PATH=fast",
-                                     "PATH=verbs",
+                                     "PATH=local",
                                      "PATH=local",
                                      "PORTS=0",
                                      "PORTS=65536",

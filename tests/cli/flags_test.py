@@ -21,7 +21,7 @@ REFUSED = {
     "perf write-bw --iterations 10000000 --batch 512": "--iterations times --batch",
     "perf write-bw --from stream": "not in this release",
     "perf write-bw --from gpu": "cpu, kernel",
-    "perf write-bw --path verbs": "not in this release",
+    "perf write-bw --from cpu --path verbs": "cannot take the verbs path",
     "perf write-bw --path LOCAL": "not in this release",
     "perf write-bw --path tcp": "auto, roce",
     "perf write-bw --memory disk": "host, gpu",

@@ -22,10 +22,11 @@ TIME_LIMIT = 100
 
 class ProgramTest(unittest.TestCase):
     bin_dir = Path()
-    # No GPU shows, so results are the same on every machine. Port 4791 is left to other tests, and
-    # a loaded machine must not make a peer look dead.
+    # No GPU or RDMA device shows, so results are the same on every machine. Port 4791 is left to
+    # other tests, and a loaded machine must not make a peer look dead.
     settings: tuple[tuple[str, str], ...] = (
         ("CUDA_VISIBLE_DEVICES", ""),
+        ("WARPVERBS_DEVICE", "none"),
         ("WARPVERBS_PORTS", "24791-24990"),
         ("WARPVERBS_PEER_TIMEOUT", "30s"),
     )

@@ -141,6 +141,11 @@ class EmulatedGpu::Platform final : public gpu::Platform {
         stall_, [this](MemoryKind kind, std::size_t size) { return allocate(kind, size, 256); });
   }
 
+  gpu::Sharing share(int ordinal, std::uint64_t address, std::uint64_t size) override {
+    return share_ ? share_(address) : gpu::Platform::share(ordinal, address, size);
+  }
+  void share_by(std::function<gpu::Sharing(std::uint64_t)> share) { share_ = std::move(share); }
+
   std::byte* allocate(MemoryKind kind, std::size_t size, std::size_t alignment = 16) {
     std::byte* bytes = heap_.allocate(size, alignment);
     const auto begin = reinterpret_cast<std::uint64_t>(bytes);
@@ -164,6 +169,7 @@ class EmulatedGpu::Platform final : public gpu::Platform {
   Heap heap_;
   std::mutex mutex_;
   std::map<std::uint64_t, Block> blocks_by_end_;
+  std::function<gpu::Sharing(std::uint64_t)> share_;
 };
 
 EmulatedGpu::EmulatedGpu() : platform_(std::make_shared<Platform>()) {}
@@ -212,6 +218,10 @@ std::function<void()> EmulatedGpu::capture(CudaStream stream,
 
 void EmulatedGpu::start(CudaStream stream, const Shape& /*shape*/, const ReduceLoop& loop) {
   EmulatedStream::of(stream).enqueue([loop] { loop.run(Thread()); });
+}
+
+void EmulatedGpu::share_by(std::function<cuda::Sharing(std::uint64_t)> share) {
+  platform_->share_by(std::move(share));
 }
 
 void EmulatedGpu::set_stalled(bool stalled) { platform_->set_stalled(stalled); }

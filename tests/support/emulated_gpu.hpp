@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -12,7 +13,7 @@
 
 namespace wv::test {
 
-class EmulatedGpu final : public Gpu {
+class EmulatedGpu : public Gpu {
  public:
   EmulatedGpu();
 
@@ -34,6 +35,9 @@ class EmulatedGpu final : public Gpu {
 
   /// While it is stalled no mover runs, as when a foreign kernel fills a GPU. Waits still serve.
   void set_stalled(bool stalled);
+
+  /// Gives it GPUDirect: `share` says what its driver offers of the memory at an address.
+  void share_by(std::function<cuda::Sharing(std::uint64_t)> share);
 
  private:
   class Platform;

@@ -30,7 +30,10 @@ Region make_region(Gpu& gpu, Nic& nic, const Layout& layout, std::uint64_t seed)
 
 Settings test_settings() {
   Settings settings;
-  settings.log = Settings::from_environment().log;
+  const Settings environment = Settings::from_environment();
+  settings.log = environment.log;
+  settings.path = environment.path == Path::verbs ? Path::verbs : Path::roce;
+  settings.device = environment.device;
   settings.ports = {21000, 24000};
   settings.lanes = 1;
   settings.timeout = settings.peer_timeout = settings.connect_timeout = patience();

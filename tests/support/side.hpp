@@ -13,7 +13,8 @@
 
 namespace wv::test {
 
-/// Loopback, a wide range of ports since other tests hold some, and one lane.
+/// Loopback, a wide range of ports since other tests hold some, and one lane. The roce path, unless
+/// the environment forces the verbs path.
 Settings test_settings();
 
 struct Layout {

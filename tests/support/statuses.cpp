@@ -50,7 +50,7 @@ TEST_P(Statuses, AWrongKeyOrRangeIsRefusedByThePeerAndTouchesNothing) {
     script.wait_all().gives(Status::remote_access_error);
     EXPECT_TRUE(runs({script}));
     EXPECT_EQ(a.queue.status(), Status::remote_access_error);
-    EXPECT_EQ(pair.b.queue.counters().access_errors, 1U);
+    EXPECT_TRUE(eventually([&] { return pair.b.queue.counters().access_errors == 1; }));
     reconnect(pair);
   }
   EXPECT_EQ(pair.b.signal_value(0), 0U);

@@ -17,6 +17,7 @@ inline WorldOptions options_for(int rank, int size, std::uint16_t port) {
   WorldOptions options{.rank = rank, .size = size, .job = "test"};
   options.root = "127.0.0.1:" + std::to_string(port);
   options.join_timeout = std::chrono::seconds(60);
+  options.settings.path = Path::roce;  // Whatever devices this host has.
   options.settings.lanes = 1;
   // Tests that run side by side could use up the 32 default ports.
   options.settings.ports = {20000, 29999};

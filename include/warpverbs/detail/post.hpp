@@ -28,14 +28,14 @@ class Draft {
         carriage_(descriptor.carriage) {}
 
   /// Short payloads in GPU memory are copied by the caller, which spares them a job. The NIC can
-  /// read host memory itself, and long payloads would hog the lane's slots. The source of a fenced
-  /// operation may still be on its way, as the target of an earlier read.
+  /// read host and GPUDirect memory itself, and long payloads would hog the lane's slots. The
+  /// source of a fenced operation may still be on its way, as the target of an earlier read.
   WV_HOST_DEVICE WV_INLINE static Descriptor plan(const Operation& operation) {
     Descriptor descriptor = describe_operation(operation, kMaxDeviceInlineSize);
     const bool outbound =
         operation.kind == OperationKind::write || operation.kind == OperationKind::send;
     if (descriptor.kind == DescriptorKind::operation && outbound &&
-        descriptor.size <= kBufferPayload &&
+        descriptor.size <= (operation.local.gpu_direct() ? kEmbeddedWords * 8 : kBufferPayload) &&
         (operation.is_inline || (operation.local.kind() == MemoryKind::gpu && !descriptor.fence))) {
       descriptor.carriage =
           descriptor.size <= kEmbeddedWords * 8 ? Carriage::embedded : Carriage::staged;

@@ -1,0 +1,21 @@
+if(NOT WARPVERBS_HAVE_VERBS)
+  return()
+endif()
+
+add_executable(verbs_test conformance_test.cpp mock.cpp mock_fabric.cpp setup_test.cpp)
+target_link_libraries(verbs_test PRIVATE test_support wv_world GTest::gtest_main)
+target_compile_options(verbs_test PRIVATE -O0)
+set_property(GLOBAL APPEND PROPERTY WARPVERBS_GTEST_PROGRAMS verbs_test)
+
+set(run ${CMAKE_CURRENT_SOURCE_DIR}/run)
+add_test(NAME verbs.OnTheMock COMMAND ${run} mock $<TARGET_FILE:verbs_test>)
+set_tests_properties(verbs.OnTheMock PROPERTIES LABELS verbs TIMEOUT 300)
+
+if(WARPVERBS_SANITIZE OR NOT TARGET warpverbs_cli)
+  return()
+endif()
+set(programs $<TARGET_FILE:verbs_test> $<TARGET_FILE:warpverbs_cli>)
+add_test(NAME verbs.OverTheDropIn COMMAND ${run} drop-in ${programs})
+add_test(NAME verbs.OnSoftRoce COMMAND ${run} soft-roce ${programs})
+set_tests_properties(verbs.OverTheDropIn PROPERTIES LABELS verbs SKIP_RETURN_CODE 77 TIMEOUT 300)
+set_tests_properties(verbs.OnSoftRoce PROPERTIES LABELS privileged SKIP_RETURN_CODE 77 TIMEOUT 900)
