@@ -144,7 +144,9 @@ Adapter::Adapter(std::unique_ptr<nic::RocePath> path)
       mtu_(path_->info().mtu),
       number_prefix_(static_cast<std::uint32_t>(path_->info().port - wire::kRocePort)
                      << kPortShift),
-      platform_(gpu::cuda_platform()) {}
+      platform_(gpu::cuda_platform()) {
+  lane_.expect_drivers();
+}
 
 Adapter::~Adapter() = default;
 

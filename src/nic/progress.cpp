@@ -21,6 +21,12 @@ constexpr Duration kStandBack = std::chrono::milliseconds(1);
 constexpr Duration kDriveGap = std::chrono::microseconds(5);
 constexpr Duration kShortestNap = std::chrono::microseconds(50);
 
+/// A yield that takes this long met a thread that keeps the core for whole time slices. For a while
+/// threads then sleep on the socket instead, since the scheduler favours one that wakes.
+constexpr Duration kSlowYield = std::chrono::microseconds(500);
+constexpr Duration kCrowdedFor = std::chrono::milliseconds(100);
+constexpr Duration kDriversSleep = std::chrono::microseconds(200);
+
 /// A few microseconds' worth, which is how late a timer or a `Hold` can then be.
 constexpr std::uint32_t kLooksWhileQuiet = 16;
 
@@ -124,8 +130,23 @@ bool Progress::drive(bool again) {
                  std::memory_order_relaxed);
   }
   if (worked && rest_.load() == Rest::asleep) wake();
-  if (!worked && again && scarce_) std::this_thread::yield();
-  return worked;
+  if (worked || !again || !scarce_) return worked;
+  if (start >= crowded_until_.load(std::memory_order_relaxed)) {
+    yield(start);
+  } else {
+    lease_.store(start + kDriversSleep + kShortestNap, std::memory_order_relaxed);
+    pollfd packets{socket_, POLLIN, 0};
+    const timespec limit{0, kDriversSleep.count()};
+    ::ppoll(&packets, 1, &limit, nullptr);
+  }
+  return false;
+}
+
+void Progress::yield(Time time) {
+  std::this_thread::yield();
+  if (!has_drivers_.load(std::memory_order_relaxed)) return;
+  const Time back = now();
+  if (back - time > kSlowYield) crowded_until_.store(back + kCrowdedFor, std::memory_order_relaxed);
 }
 
 void Progress::send(Endpoint& endpoint) {
@@ -201,6 +222,7 @@ void Progress::rest(Rest kind, Time until) {
 void Progress::run() {
   Time last_work{};
   Time last_needed = now();
+  bool eager = false;
   while (!stopping_.load(std::memory_order_relaxed)) {
     const Time time = now();
     if (time < lease_.load(std::memory_order_relaxed)) {
@@ -208,9 +230,11 @@ void Progress::run() {
       last_work = time;
     } else if (try_poll(time, scarce_ ? 1 : kLooksWhileQuiet)) {
       last_needed = last_work = now();
-    } else if (time - last_work < settings_.spin) {
-      if (scarce_) std::this_thread::yield();
+    } else if (time - last_work < settings_.spin &&
+               time >= crowded_until_.load(std::memory_order_relaxed)) {
+      if (scarce_) yield(time);
     } else {
+      if (scarce_ && has_drivers_.load() && !std::exchange(eager, true)) base::wake_eagerly();
       // Whoever changes the lane after this store wakes the thread; earlier changes are seen here.
       std::unique_lock lock(mutex_);
       rest_.store(Rest::asleep);

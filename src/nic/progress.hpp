@@ -80,6 +80,8 @@ class Progress {
 
   /// One spin of a thread that waits. Returns whether that thread did any of the lane's work.
   bool assist(Time now);
+  /// Says that threads will `drive`, and may spin on memory in between without ever yielding.
+  void expect_drivers() { has_drivers_.store(true); }
   /// One poll by a thread that may leave at any moment without a word, as those of verbs do.
   /// `again` says that it will probably be back at once. Returns as `assist`.
   bool drive(bool again);
@@ -104,6 +106,7 @@ class Progress {
 
   void run();
   bool try_poll(Time now, std::uint32_t looks);
+  void yield(Time time);
   void stand_back(Time time, Duration undisturbed);
   void rest(Rest kind, Time until);
   void wake();
@@ -119,6 +122,8 @@ class Progress {
   bool busy_ = false;  ///< The last poll had work. Guarded by the mutex.
   std::atomic<std::uint32_t> holders_{0};
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> has_drivers_{false};
+  std::atomic<Time> crowded_until_{};
   alignas(64) std::atomic<Rest> rest_{Rest::none};
   alignas(64) std::atomic<Time> lease_{};  ///< Until then, the application does the polling.
   std::thread thread_;

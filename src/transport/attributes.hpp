@@ -34,7 +34,7 @@ struct Profile {
   SharedReceiveQueue* shared_receives = nullptr;
   memory::WindowTable* windows = nullptr;
   /// Keeps hardware's order, on which some verbs programs rely: a send completes before the
-  /// receive of its reply. An acknowledgement then goes at once, and ahead of any request.
+  /// receive of its reply. Once receives are in use, an acknowledgement goes at once, and first.
   bool prompt = false;
 };
 

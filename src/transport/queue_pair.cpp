@@ -61,6 +61,7 @@ struct QueuePair::Roles {
   AckDelay ack_delay;
   Time retry_fetch = kNever;
   bool established = false;
+  bool uses_receives = false;  ///< Its own, or the peer's.
   bool owes_drained_event = false;
 };
 
@@ -205,6 +206,7 @@ Status QueuePair::post_send(const SendRequest& request) {
   if (state_ < State::ready_to_send) return Status::not_connected;
   if (send_room() == 0) return Status::pending;
   roles_->sends.push(context_, request);
+  if (request.verb == Verb::send || request.has_immediate) roles_->uses_receives = true;
   if (state_ == State::ready_to_send) return Status::ok;
   if (state_ == State::draining) {
     roles_->sends.hold_last();
@@ -220,6 +222,7 @@ Status QueuePair::post_receive(const ReceiveRequest& request) {
   if (request.local.segments.size() > kMaxSegments) return Status::too_large;
   if (receive_room() == 0) return Status::pending;
   roles_->receives.push(request);
+  roles_->uses_receives = true;
   if (state_ == State::error) roles_->receives.flush(Status::flushed);
   return Status::ok;
 }
@@ -271,7 +274,9 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   Turn requests(context_, sink);
   Turn responses(context_, sink);
   roles.retirer.retire();
-  const bool prompt = context_.profile.prompt;
+  // Where only plain writes go to and fro, no completion can overtake another.
+  const bool prompt =
+      context_.profile.prompt && (roles.uses_receives || roles.receives.is_shared());
   if (prompt) {
     const Status status = roles.retirer.transmit(responses, now);
     if (status != Status::ok) on_refusal(status);

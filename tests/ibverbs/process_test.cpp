@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <functional>
@@ -128,18 +129,32 @@ TEST_F(Process, SeveralShareAnAddressAndReachEachOthersQueuePair1) {
   EXPECT_TRUE(first.succeeds());
 }
 
-TEST_F(Process, AMessageIsAcknowledgedThoughItsReceiverExitsAtOnce) {
-  Child child([](Child& parent) {
+TEST_F(Process, AWriteIsAcknowledgedThoughItsTargetExitsAtOnce) {
+  const auto write_to_peer = [](Child& line, Rig& rig) {
+    ibv_qp* pair = rig.create(IBV_QPT_RC);
+    rig.gid = line.swap(rig.gid);
+    rig.start(pair, line.swap(pair->qp_num));
+    ibv_send_wr write = rig.work(IBV_WR_RDMA_WRITE);
+    write.wr.rdma = line.swap(write.wr.rdma);
+    rig.bytes[8] = 1;
+    return [&rig, pair, write] { return rig.run(pair, write, {rig.part(8, 8)}); };
+  };
+  const auto wait_for_peer = [](Rig& rig) {
+    const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(rig.bytes.data()));
+    ibv_wc none{};
+    EXPECT_TRUE(eventually([&] { return ibv_poll_cq(rig.received, 1, &none) + word.load() != 0; }));
+  };
+  Child child([&](Child& parent) {
     Rig own;
-    // Having just sent, it holds the acknowledgement back for another request to ride on.
-    EXPECT_EQ(own.run(connect_over(parent, own), own.work(IBV_WR_SEND)), IBV_WC_SUCCESS);
-    EXPECT_EQ(next(own.received).status, IBV_WC_SUCCESS);
+    // Having just written, it holds the acknowledgement back for another write to ride on.
+    EXPECT_EQ(write_to_peer(parent, own)(), IBV_WC_SUCCESS);
+    wait_for_peer(own);
     std::exit(HasFailure() ? 1 : 0);  // NOLINT(concurrency-mt-unsafe)
   });
   timeout = 17;
-  ibv_qp* pair = connect_over(child, *this);
-  EXPECT_EQ(next(received).status, IBV_WC_SUCCESS);
-  EXPECT_EQ(run(pair, work(IBV_WR_SEND)), IBV_WC_SUCCESS);
+  const auto write = write_to_peer(child, *this);
+  wait_for_peer(*this);
+  EXPECT_EQ(write(), IBV_WC_SUCCESS);
   EXPECT_TRUE(child.succeeds());
 }
 

@@ -183,6 +183,12 @@ TEST_F(Prompt, ASendCompletesBeforeItsReplyAtBothEnds) {
   EXPECT_EQ(write(1, host, 0, 1), "ack 1") << "none is held back";
 }
 
+TEST_F(Prompt, AnAcknowledgementStillRidesBehindAPlainWrite) {
+  deliver(0, request(Opcode::write_only, host));
+  post({});
+  EXPECT_EQ(turn(), "write_only 0, ack 0");
+}
+
 using SlowGpu = Connected;
 
 TEST_F(SlowGpu, NothingTellsOfDataBeforeItIsPlaced) {
