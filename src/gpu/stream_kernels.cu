@@ -1,5 +1,5 @@
 // Like the mover, these are built into a fat binary and loaded through the driver.
-#include "gpu/message_kernels.hpp"
+#include "gpu/message_runner.hpp"
 #include "gpu/step_runner.hpp"
 #include "gpu/stream_kernels.hpp"
 #include "warpverbs/detail/collective.hpp"

@@ -45,7 +45,7 @@ Engine::~Engine() {
     stopping_ = true;
   });
   thread_.join();
-  peers_.clear();
+  for (Peer* peer : known_peers_) peer->drain();
   try {
     world_.barrier();       // Others may still be sending to this rank's rings.
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a dead rank needs nothing more.
@@ -55,12 +55,12 @@ Engine::~Engine() {
 std::shared_ptr<Port> Engine::take_port(int ordinal) {
   const std::scoped_lock lock(pools_mutex_);
   std::shared_ptr<PortPool>& pool = pools_[ordinal];
-  if (!pool) pool = std::make_shared<PortPool>(*platform_, ordinal);
+  if (!pool) pool = std::make_shared<PortPool>(gpu::Runtime::of(platform_, ordinal, settings_.log));
   return pool->take();
 }
 
-std::shared_ptr<Schedule> Engine::open_schedule(std::shared_ptr<Port> port) {
-  auto schedule = std::make_shared<Schedule>(*this, std::move(port));
+std::shared_ptr<Schedule> Engine::open_schedule(std::shared_ptr<Port> port, Fate fate) {
+  auto schedule = std::make_shared<Schedule>(*this, std::move(port), std::move(fate));
   post([this, schedule] { schedules_.push_back(schedule); });
   return schedule;
 }

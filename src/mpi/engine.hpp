@@ -36,7 +36,7 @@ class Engine {
   std::shared_ptr<Port> take_port(int ordinal);
 
   /// The engine runs it until it retires.
-  std::shared_ptr<Schedule> open_schedule(std::shared_ptr<Port> port);
+  std::shared_ptr<Schedule> open_schedule(std::shared_ptr<Port> port, Fate fate);
 
   /// Runs the command on the engine's thread, after those before it.
   void post(std::function<void()> command);

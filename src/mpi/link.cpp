@@ -70,8 +70,11 @@ Link::Link(Rings& rings, int peer)
   }
 }
 
-/// A send is complete once it is in the ring, so the ring must still go out.
 Link::~Link() {
+  if (connecting_.joinable()) connecting_.join();
+}
+
+void Link::drain() {
   if (connecting_.joinable()) connecting_.join();
   if (!connected()) return;
   send_appended();

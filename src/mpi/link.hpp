@@ -70,7 +70,7 @@ class Rings {
   Window inboxes_;
 };
 
-/// Only the engine's thread uses it, and no call waits for the peer.
+/// Only the engine's thread uses it.
 class Link {
  public:
   /// Connects in the background. Records may be written and read meanwhile.
@@ -97,6 +97,10 @@ class Link {
 
   /// Says that somebody waits for the peer, so that the NIC checks on it.
   void watch();
+
+  /// The one call that blocks. A send ends once it is in the ring, so at the end of the program
+  /// the ring must still go out.
+  void drain();
 
   /// Null while it works.
   const FailurePointer& failure();

@@ -31,6 +31,8 @@ class Peer {
   /// Returns whether anything moved. With `watch`, a peer that is waited for is checked on.
   bool advance(bool watch);
 
+  void drain() { link_.drain(); }
+
  private:
   /// A receive, its message, or both.
   struct Match {

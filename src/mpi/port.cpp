@@ -39,16 +39,15 @@ void Feeder::publish(Time time) {
   update(chute_.pulse, static_cast<detail::Word>(time.time_since_epoch().count()) >> 24);
 }
 
-Port::Port(gpu::Device& device, int ordinal)
-    : device_(device),
-      ordinal_(ordinal),
-      shared_(*static_cast<Shared*>(device.allocate_pinned(sizeof(Shared)))),
+Port::Port(gpu::Runtime& runtime)
+    : runtime_(runtime),
+      shared_(*static_cast<Shared*>(device().allocate_pinned(sizeof(Shared)))),
       feeders_{Feeder(shared_.chutes[kStreamChute]), Feeder(shared_.chutes[kSideChute])} {
   add_staging(kFirstStaging);
 }
 
 Port::Staging& Port::add_staging(std::size_t size) {
-  auto* bytes = static_cast<std::byte*>(device_.allocate_pinned(size));
+  auto* bytes = static_cast<std::byte*>(device().allocate_pinned(size));
   return staging_.emplace_back(Staging{bytes, size});
 }
 
@@ -71,7 +70,7 @@ void Port::launch_start(Batch& batch, std::uint64_t reusable, CudaStream stream)
   std::uint32_t count = 0;
   const auto launch = [&] {
     const std::uint32_t blocks = std::clamp(packing.tiles, 1U, Packing::kMostBlocks);
-    device_.launch(gpu::Kernel::pack, blocks, &packing, stream);
+    device().launch(gpu::Kernel::pack, blocks, &packing, stream);
     count = packing.tiles = 0;
     return blocks;
   };
@@ -91,8 +90,8 @@ void Port::launch_start(Batch& batch, std::uint64_t reusable, CudaStream stream)
 
 std::uint64_t Port::launch_wait(ChuteIndex chute, Duration patience, CudaStream stream) {
   const gpu::Unpacking wait{&shared_.chutes[chute], waits_[chute] + 1,
-                            static_cast<detail::Word>(patience.count())};
-  device_.launch(gpu::Kernel::unpack, 1, &wait, stream);
+                            static_cast<detail::Word>(patience.count()), runtime_.state()};
+  device().launch(gpu::Kernel::unpack, 1, &wait, stream);
   return ++waits_[chute];
 }
 
@@ -108,7 +107,7 @@ std::shared_ptr<Port> PortPool::take() {
     port = std::move(spare_.back());
     spare_.pop_back();
   }
-  if (!port) port = std::make_unique<Port>(*device_, ordinal_);
+  if (!port) port = std::make_unique<Port>(*runtime_);
   return {
       port.release(), [pool = shared_from_this()](Port* used) {
         std::unique_ptr<Port> owned(used);

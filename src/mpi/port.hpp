@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "gpu/platform.hpp"
+#include "gpu/runtime.hpp"
 #include "mpi/transfer.hpp"
 
 namespace wv::mpi {
@@ -43,12 +43,12 @@ class Feeder {
 /// Its counts go on from one queue to the next, since a kernel cannot reset them.
 class Port {
  public:
-  Port(gpu::Device& device, int ordinal);
+  explicit Port(gpu::Runtime& runtime);
 
   // For the application's threads, one at a time. They throw `Error` if CUDA refuses.
 
-  gpu::Device& device() const { return device_; }
-  int ordinal() const { return ordinal_; }
+  gpu::Device& device() const { return runtime_.device(); }
+  int ordinal() const { return runtime_.ordinal(); }
   std::uint64_t next_batch() { return ++batches_; }
 
   /// Launches the kernels that pack the batch's sends and then trigger it, and points the sends at
@@ -83,8 +83,7 @@ class Port {
   std::byte* stage(std::size_t size, std::uint64_t batch, std::uint64_t reusable);
   Staging& add_staging(std::size_t size);
 
-  gpu::Device& device_;
-  const int ordinal_;
+  gpu::Runtime& runtime_;
   Shared& shared_;
   std::vector<Staging> staging_;
   std::uint64_t batches_ = 0;
@@ -95,15 +94,13 @@ class Port {
 /// One GPU's ports. They are handed round, since freeing pinned memory waits for kernels.
 class PortPool : public std::enable_shared_from_this<PortPool> {
  public:
-  PortPool(gpu::Platform& platform, int ordinal)
-      : device_(platform.open(ordinal)), ordinal_(ordinal) {}
+  explicit PortPool(std::shared_ptr<gpu::Runtime> runtime) : runtime_(std::move(runtime)) {}
 
   /// Drop it only when no kernel will use it any more.
   std::shared_ptr<Port> take();
 
  private:
-  std::unique_ptr<gpu::Device> device_;
-  const int ordinal_;
+  const std::shared_ptr<gpu::Runtime> runtime_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Port>> spare_;
 };

@@ -29,11 +29,6 @@ std::string name_of(const Transfer& transfer) {
 
 }  // namespace
 
-FailurePointer Schedule::failure() const {
-  const std::scoped_lock lock(mutex_);
-  return failure_;
-}
-
 FailurePointer Schedule::take_unreported(bool even_with_request) {
   const std::scoped_lock lock(mutex_);
   FailurePointer first;
@@ -59,8 +54,8 @@ void Schedule::add(std::shared_ptr<Batch> batch) {
 void Schedule::fail(const FailurePointer& cause) {
   if (failure_) return;
   base::log(engine_.settings().log, LogLevel::warning, "an MPI queue failed: " + cause->text);
-  const std::scoped_lock lock(mutex_);
   failure_ = cause;
+  if (fate_) *fate_ = cause;
 }
 
 void Schedule::abandon(const FailurePointer& cause) {
@@ -220,6 +215,7 @@ void Schedule::keep_deadline(Time time) {
 
 bool Schedule::advance(Time time) {
   if (is_idle()) return false;
+  if (fate_ && !failure_) failure_ = *fate_;
   if (port_ && !abandoned_ &&
       (port_->feeder(kStreamChute).is_abandoned() || port_->feeder(kSideChute).is_abandoned())) {
     abandon(failure_of("a wait on the GPU gave up, since this process was stopped for too long"));

@@ -17,12 +17,16 @@ namespace wv::mpi {
 
 class Engine;
 
+/// Queues that share one fail together. Only the engine's thread looks inside.
+using Fate = std::shared_ptr<FailurePointer>;
+
 /// After any failure but a truncation, all its transfers fail with the same cause, so that the
 /// stream runs through and nothing computed from missing data is passed on.
 class Schedule {
  public:
   /// A CPU queue has no port.
-  Schedule(Engine& engine, std::shared_ptr<Port> port) : engine_(engine), port_(std::move(port)) {}
+  Schedule(Engine& engine, std::shared_ptr<Port> port, Fate fate)
+      : engine_(engine), fate_(std::move(fate)), port_(std::move(port)) {}
 
   // For the application's threads.
 
@@ -30,7 +34,6 @@ class Schedule {
   std::atomic<std::uint64_t> finished_to{0};  ///< All the batches up to this number have ended.
   std::atomic<int> host_waiters{0};
 
-  FailurePointer failure() const;
   /// One that no request has reported, once. `even_with_request` is for the queue's last call.
   FailurePointer take_unreported(bool even_with_request);
 
@@ -84,6 +87,7 @@ class Schedule {
   void keep_deadline(Time time);
 
   Engine& engine_;
+  const Fate fate_;
   std::shared_ptr<Port> port_;
   std::deque<std::shared_ptr<Batch>> batches_;
   std::size_t triggered_ = 0;  ///< The first so many of them.
@@ -96,9 +100,9 @@ class Schedule {
   bool withdrawn_ = false;
   bool abandoned_ = false;
   bool closed_ = false;
-
-  mutable std::mutex mutex_;  ///< For these, which only the engine's thread fills.
   FailurePointer failure_;
+
+  std::mutex mutex_;  ///< For the list below.
   std::vector<std::shared_ptr<Transfer>> failed_;
 };
 

@@ -19,10 +19,10 @@ constexpr const char* kGpuFailed = "the GPU has failed or stalled; see CUDA's ow
 
 }  // namespace
 
-TriggerQueue::TriggerQueue(Engine& engine, std::optional<int> gpu)
+TriggerQueue::TriggerQueue(Engine& engine, std::optional<int> gpu, Fate fate)
     : engine_(engine),
       port_(gpu ? engine.take_port(*gpu) : nullptr),
-      schedule_(engine.open_schedule(port_)) {
+      schedule_(engine.open_schedule(port_, std::move(fate))) {
   if (!port_) return;
   chutes_ = {&port_->chute(kStreamChute), &port_->chute(kSideChute)};
   last_batch_ = batch_waited_for_ = port_->batches();
@@ -123,7 +123,7 @@ bool TriggerQueue::poll(const Transfer& transfer, std::uint64_t starts_before) {
       (is_placed(transfer) || gpu_failed_.load())) {
     return true;
   }
-  if (chutes_[kStreamChute] != nullptr) help(transfer, starts_before);
+  if (has_gpu()) help(transfer, starts_before);
   return false;
 }
 
@@ -163,6 +163,12 @@ void TriggerQueue::help(const Transfer& transfer, std::uint64_t starts_before) {
 std::size_t TriggerQueue::pending() const {
   const std::scoped_lock lock(mutex_);
   return enqueued_.size() + schedule_->unfinished.load();
+}
+
+bool TriggerQueue::is_drained() const {
+  const std::scoped_lock lock(mutex_);
+  return starts_waited_for_ == starts_.load() &&
+         (!port_ || detail::acquire(&chutes_[kStreamChute]->left) == port_->waits(kStreamChute));
 }
 
 void TriggerQueue::close() {

@@ -18,7 +18,7 @@ namespace wv::mpi {
 class TriggerQueue {
  public:
   /// For the streams of that GPU, or without one for the CPU, which ignores `stream` arguments.
-  TriggerQueue(Engine& engine, std::optional<int> gpu);
+  TriggerQueue(Engine& engine, std::optional<int> gpu, Fate fate = nullptr);
 
   /// Whether the memory is the GPU's. Throws if this queue cannot use it.
   bool is_on_gpu(const gpu::Strided& memory);
@@ -40,6 +40,9 @@ class TriggerQueue {
 
   /// Transfers that have not ended.
   std::size_t pending() const;
+  /// Whether no stream has work of it left.
+  bool is_drained() const;
+  bool has_gpu() const { return chutes_[kStreamChute] != nullptr; }
   void close();
 
   Schedule& schedule() const { return *schedule_; }

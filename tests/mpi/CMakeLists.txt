@@ -4,7 +4,9 @@ endif()
 
 # wv_mpi_test(PROGRAM BINDING LAUNCHER RUN...), where a run is PLACE.GROUP as tests/mpi/run has them.
 function(wv_mpi_test program binding launcher)
-  add_executable(${program} errors_test.cpp messages_test.cpp rig.cpp windows_test.cpp)
+  add_executable(${program} errors_test.cpp messages_test.cpp requests_test.cpp rig.cpp
+                            windows_test.cpp)
+  set_target_properties(${program} PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE})
   target_link_libraries(${program} PRIVATE ${binding} wv_mpi emulated_gpu GTest::gmock)
   if(WARPVERBS_HAVE_CUDA)
     target_link_libraries(${program} PRIVATE cuda_gpu)
@@ -26,3 +28,15 @@ if(MPI_CXX_LIB_NAMES MATCHES mpich)
 endif()
 wv_mpi_test(mpi_test warpverbs::mpi ${launcher} cpu.working emulated.working cpu.timeout
             emulated.timeout emulated.death)
+
+# The two libraries share no binary interface, so the second needs a build of its own.
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND AND launcher STREQUAL open_mpi AND NOT WARPVERBS_SANITIZE)
+  pkg_check_modules(mpich QUIET IMPORTED_TARGET mpich)
+  if(mpich_FOUND)
+    set_property(TARGET PkgConfig::mpich APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS
+                 MPICH_SKIP_MPICXX)
+    wv_mpi_binding(warpverbs_mpich PkgConfig::mpich)
+    wv_mpi_test(mpich_test warpverbs_mpich mpich cpu.working cpu.death)
+  endif()
+endif()

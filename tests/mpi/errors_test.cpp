@@ -180,6 +180,35 @@ TEST_F(Lost, AMessageThatNeverComesTimesOut) {
   EXPECT_TRUE(is_error(run_ring(), MPI_ERR_OTHER, "timeout: waited"));
 }
 
+TEST_F(Lost, AWindowPassesNothingOnAfterAnEpochTimesOut) {
+  const Buffer from(8, 1);
+  const Buffer to(8);
+  MPI_Win window = MPI_WIN_NULL;
+  MPI_Win_create(to.bytes, 8, 1, MPI_INFO_NULL, comm, &window);
+  MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+  MPI_Group everyone = MPI_GROUP_NULL;
+  MPI_Group other = MPI_GROUP_NULL;
+  MPI_Comm_group(comm, &everyone);
+  MPI_Group_incl(everyone, 1, &right, &other);
+
+  if (rank == 0) MPI_Barrier(comm);
+  OK(MPIX_Win_post_stream(other, window, stream));
+  int code = MPIX_Win_wait_stream(window, stream);
+  if (rank == 1) {
+    OK(MPI_Win_start(other, MPIX_MODE_STREAM, window));
+    OK(MPI_Put(from.bytes, 8, MPI_BYTE, 0, 0, 8, MPI_BYTE, window));
+    code = std::max(code, MPIX_Win_complete_stream(window, stream));
+  }
+  finish(stream);
+  if (rank == 1) MPI_Barrier(comm);
+  EXPECT_TRUE(to.holds(kPoison));
+  code = std::max(code, MPI_Win_free(&window));
+  EXPECT_TRUE(is_error(code, MPI_ERR_OTHER, rank == 1 ? "timeout: waited" : "rank 1"));
+  if (window != MPI_WIN_NULL) OK(MPI_Win_free(&window));
+  MPI_Group_free(&other);
+  MPI_Group_free(&everyone);
+}
+
 /// The survivors cannot finalise MPI, so they just exit.
 TEST_F(Lost, ADeadRankReleasesItsNeighbourAndThenTheOthers) {
   OK(send(Buffer(8), right, 1));

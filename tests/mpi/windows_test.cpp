@@ -1,3 +1,4 @@
+#include <array>
 #include <cstring>
 
 #include "mpi/rig.hpp"
@@ -13,7 +14,7 @@ class MpiWindows : public Rig {
     MPI_Group_incl(everyone, 1, &right, &to_right);
   }
   ~MpiWindows() override {
-    OK(MPI_Win_free(&window));
+    if (window != MPI_WIN_NULL) OK(MPI_Win_free(&window));
     for (MPI_Group* group : {&everyone, &from_left, &to_right}) MPI_Group_free(group);
   }
 
@@ -92,9 +93,31 @@ TEST_F(MpiWindows, TakeStridedAndLongPutsFromEveryRankButNoneBeforeThePost) {
   EXPECT_TRUE(to.holds(expected));
 }
 
+TEST_F(MpiWindows, HaveEpochsOnSeveralStreamsAtOnce) {
+  if (!has_streams()) GTEST_SKIP() << "a CPU's wait blocks";
+  const std::array streams{stream, make_stream()};
+  const Buffer from(8192, seed_of(rank));
+  const Buffer to(8192);
+  expose(to);
+  for (int epoch = 0; epoch < 8; ++epoch) {
+    void* on = streams[epoch % 2];
+    OK(MPIX_Win_post_stream(from_left, window, on));
+    OK(MPI_Win_start(to_right, MPIX_MODE_STREAM, window));
+    OK(MPI_Put(from.bytes + 1024 * epoch, 1024, MPI_BYTE, right, 128 * epoch, 1024, MPI_BYTE,
+               window));
+    OK(MPIX_Win_complete_stream(window, on));
+    EXPECT_TRUE(
+        is_error(MPIX_Win_wait_stream(window, streams[1 - epoch % 2]), MPI_ERR_ARG, "same stream"));
+    OK(MPIX_Win_wait_stream(window, on));
+  }
+  for (void* on : streams) finish(on);
+  EXPECT_TRUE(to.holds(seed_of(left)));
+}
+
 TEST_F(MpiWindows, KeepTheirOrdinaryEpochs) {
   int* word = nullptr;
-  OK(MPI_Win_allocate(sizeof(int), sizeof(int), MPI_INFO_NULL, comm, &word, &window));
+  // MPICH 4.0 misplaces puts into a window of 4 bytes.
+  OK(MPI_Win_allocate(64, sizeof(int), MPI_INFO_NULL, comm, &word, &window));
   OK(MPI_Win_post(from_left, 0, window));
   OK(MPI_Win_start(to_right, 0, window));
   OK(MPI_Put(&rank, 1, MPI_INT, right, 0, 1, MPI_INT, window));

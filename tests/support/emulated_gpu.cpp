@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "api/make_nic.hpp"
+#include "gpu/message_runner.hpp"
 #include "gpu/step_runner.hpp"
 #include "support/interpreter.hpp"
 #include "support/pattern.hpp"

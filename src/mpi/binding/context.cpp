@@ -11,7 +11,7 @@ namespace {
 using Holder = std::shared_ptr<Context>;
 using Ranks = std::shared_ptr<const std::vector<int>>;
 
-int keyval = MPI_KEYVAL_INVALID;
+int context_key = MPI_KEYVAL_INVALID;
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   hash = (hash ^ value) * 0xbf58476d1ce4e5b9 + 0x9e3779b97f4a7c15;
@@ -20,14 +20,14 @@ std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
 }
 
 /// MPI calls it for every kind of duplicate, in the same order on all members.
-int copy_attribute(MPI_Comm /*parent*/, int /*keyval*/, void* /*state*/, void* from, void* to,
-                   int* keep) {
+int duplicate_context(MPI_Comm /*parent*/, int /*keyval*/, void* /*state*/, void* from, void* to,
+                      int* keep) {
   *static_cast<void**>(to) = new Holder((*static_cast<Holder*>(from))->derive());
   *keep = 1;
   return MPI_SUCCESS;
 }
 
-int delete_attribute(MPI_Comm /*communicator*/, int /*keyval*/, void* value, void* /*state*/) {
+int forget_context(MPI_Comm /*communicator*/, int /*keyval*/, void* value, void* /*state*/) {
   const std::unique_ptr<Holder> holder(static_cast<Holder*>(value));
   (*holder)->communicator.store(MPI_COMM_NULL);
   return MPI_SUCCESS;
@@ -51,7 +51,7 @@ Ranks world_ranks_of(MPI_Comm communicator) {
 }
 
 void attach(MPI_Comm communicator, Holder context) {
-  PMPI_Comm_set_attr(communicator, keyval, new Holder(std::move(context)));
+  PMPI_Comm_set_attr(communicator, context_key, new Holder(std::move(context)));
 }
 
 /// The parent of the communicators whose own has no context, such as merged ones.
@@ -60,8 +60,8 @@ Context& orphanage() {
   return *instance;
 }
 
-int adopt(int code, MPI_Comm parent, const MPI_Comm* child) {
-  if (code != MPI_SUCCESS || keyval == MPI_KEYVAL_INVALID || *child == MPI_COMM_NULL ||
+int give_context(int code, MPI_Comm parent, const MPI_Comm* child) {
+  if (code != MPI_SUCCESS || context_key == MPI_KEYVAL_INVALID || *child == MPI_COMM_NULL ||
       is_inter(*child)) {
     return code;
   }
@@ -83,7 +83,7 @@ std::vector<int> ranks_of(MPI_Group group, MPI_Group within) {
 }
 
 void begin_contexts() {
-  PMPI_Comm_create_keyval(copy_attribute, delete_attribute, &keyval, nullptr);
+  PMPI_Comm_create_keyval(duplicate_context, forget_context, &context_key, nullptr);
   attach(MPI_COMM_WORLD, std::make_shared<Context>(1, world_ranks_of(MPI_COMM_WORLD)));
   attach(MPI_COMM_SELF, std::make_shared<Context>(2, world_ranks_of(MPI_COMM_SELF)));
 }
@@ -91,7 +91,8 @@ void begin_contexts() {
 Context* Context::find(MPI_Comm communicator) {
   Holder* holder = nullptr;
   int found = 0;
-  if (keyval != MPI_KEYVAL_INVALID) PMPI_Comm_get_attr(communicator, keyval, &holder, &found);
+  if (context_key != MPI_KEYVAL_INVALID)
+    PMPI_Comm_get_attr(communicator, context_key, &holder, &found);
   return found != 0 ? holder->get() : nullptr;
 }
 
@@ -139,57 +140,60 @@ Key Context::next_key(int peer, int tag, bool sends) {
 
 // NOLINTBEGIN(readability-*): MPI's names.
 extern "C" {
-using wv::mpi::adopt;
+using wv::mpi::give_context;
 
 int MPI_Comm_split(MPI_Comm parent, int color, int key, MPI_Comm* child) {
-  return adopt(PMPI_Comm_split(parent, color, key, child), parent, child);
+  return give_context(PMPI_Comm_split(parent, color, key, child), parent, child);
 }
 
 int MPI_Comm_split_type(MPI_Comm parent, int type, int key, MPI_Info info, MPI_Comm* child) {
-  return adopt(PMPI_Comm_split_type(parent, type, key, info, child), parent, child);
+  return give_context(PMPI_Comm_split_type(parent, type, key, info, child), parent, child);
 }
 
 int MPI_Comm_create(MPI_Comm parent, MPI_Group group, MPI_Comm* child) {
-  return adopt(PMPI_Comm_create(parent, group, child), parent, child);
+  return give_context(PMPI_Comm_create(parent, group, child), parent, child);
 }
 
 int MPI_Comm_create_group(MPI_Comm parent, MPI_Group group, int tag, MPI_Comm* child) {
-  return adopt(PMPI_Comm_create_group(parent, group, tag, child), parent, child);
+  return give_context(PMPI_Comm_create_group(parent, group, tag, child), parent, child);
 }
 
 int MPI_Intercomm_merge(MPI_Comm parent, int high, MPI_Comm* child) {
-  return adopt(PMPI_Intercomm_merge(parent, high, child), parent, child);
+  return give_context(PMPI_Intercomm_merge(parent, high, child), parent, child);
 }
 
 int MPI_Cart_create(MPI_Comm parent, int count, const int sizes[], const int periodic[],
                     int reorder, MPI_Comm* child) {
-  return adopt(PMPI_Cart_create(parent, count, sizes, periodic, reorder, child), parent, child);
+  return give_context(PMPI_Cart_create(parent, count, sizes, periodic, reorder, child), parent,
+                      child);
 }
 
 int MPI_Cart_sub(MPI_Comm parent, const int kept[], MPI_Comm* child) {
-  return adopt(PMPI_Cart_sub(parent, kept, child), parent, child);
+  return give_context(PMPI_Cart_sub(parent, kept, child), parent, child);
 }
 
 int MPI_Graph_create(MPI_Comm parent, int nodes, const int index[], const int edges[], int reorder,
                      MPI_Comm* child) {
-  return adopt(PMPI_Graph_create(parent, nodes, index, edges, reorder, child), parent, child);
+  return give_context(PMPI_Graph_create(parent, nodes, index, edges, reorder, child), parent,
+                      child);
 }
 
 int MPI_Dist_graph_create(MPI_Comm parent, int count, const int sources[], const int degrees[],
                           const int targets[], const int weights[], MPI_Info info, int reorder,
                           MPI_Comm* child) {
-  return adopt(PMPI_Dist_graph_create(parent, count, sources, degrees, targets, weights, info,
-                                      reorder, child),
-               parent, child);
+  return give_context(PMPI_Dist_graph_create(parent, count, sources, degrees, targets, weights,
+                                             info, reorder, child),
+                      parent, child);
 }
 
 int MPI_Dist_graph_create_adjacent(MPI_Comm parent, int in, const int sources[],
                                    const int source_weights[], int out, const int targets[],
                                    const int target_weights[], MPI_Info info, int reorder,
                                    MPI_Comm* child) {
-  return adopt(PMPI_Dist_graph_create_adjacent(parent, in, sources, source_weights, out, targets,
-                                               target_weights, info, reorder, child),
-               parent, child);
+  return give_context(
+      PMPI_Dist_graph_create_adjacent(parent, in, sources, source_weights, out, targets,
+                                      target_weights, info, reorder, child),
+      parent, child);
 }
 }
 // NOLINTEND(readability-*)

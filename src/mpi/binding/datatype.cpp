@@ -134,7 +134,7 @@ Element decode(MPI_Datatype type, const Envelope& envelope, int depth) {
   }
 }
 
-int delete_attribute(MPI_Datatype /*type*/, int /*keyval*/, void* value, void* /*state*/) {
+int forget_element(MPI_Datatype /*type*/, int /*keyval*/, void* value, void* /*state*/) {
   delete static_cast<Element*>(value);
   return MPI_SUCCESS;
 }
@@ -147,7 +147,7 @@ Element element_of(MPI_Datatype type) {
   static int keyval = MPI_KEYVAL_INVALID;
   const std::scoped_lock lock(mutex);
   if (keyval == MPI_KEYVAL_INVALID) {
-    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, delete_attribute, &keyval, nullptr);
+    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, forget_element, &keyval, nullptr);
   }
   Element* known = nullptr;
   int found = 0;

@@ -1,5 +1,6 @@
 #include "mpi/binding/window.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -32,16 +33,25 @@ StreamWindow::StreamWindow(MPI_Win handle, std::shared_ptr<Context> context, voi
   on_gpu_ = location.kind == MemoryKind::gpu;
   if (!on_gpu_) return;
   // Loading kernels waits for the GPU, which an epoch must not.
-  access_[1] = std::make_unique<TriggerQueue>(engine(), location.ordinal);
-  exposure_[1] = std::make_unique<TriggerQueue>(engine(), location.ordinal);
+  access_.push_back({nullptr, std::make_unique<TriggerQueue>(engine(), location.ordinal, fate_)});
+  exposure_.push_back({nullptr, std::make_unique<TriggerQueue>(engine(), location.ordinal, fate_)});
 }
 
 TriggerQueue& StreamWindow::queue_for(Queues& queues, void* stream) {
   const std::optional<int> gpu = gpu_of(stream);
-  std::unique_ptr<TriggerQueue>& queue = queues[gpu ? 1 : 0];
-  if (!queue) queue = std::make_unique<TriggerQueue>(engine(), gpu);
-  queue->require_uncaptured(static_cast<CudaStream>(stream));
-  return *queue;
+  auto found = std::ranges::find(queues, stream, &StreamAndQueue::stream);
+  if (found == queues.end()) {
+    found = std::ranges::find_if(queues, [&](const StreamAndQueue& other) {
+      return gpu && other.queue->has_gpu() && other.queue->is_drained();
+    });
+  }
+  StreamAndQueue& chosen = found != queues.end()
+                               ? *found
+                               : queues.emplace_back(StreamAndQueue{
+                                     stream, std::make_unique<TriggerQueue>(engine(), gpu, fate_)});
+  chosen.stream = stream;
+  chosen.queue->require_uncaptured(static_cast<CudaStream>(stream));
+  return *chosen.queue;
 }
 
 std::vector<int> StreamWindow::members_of(MPI_Group group) const {
@@ -146,15 +156,15 @@ void StreamWindow::post(MPI_Group group, void* stream) {
   }
   queue.start(static_cast<CudaStream>(stream));
   exposed_to_ = &queue;
+  exposed_on_ = stream;
 }
 
 void StreamWindow::wait(void* stream) {
   if (!is_exposed()) {
     refuse(MPI_ERR_RMA_SYNC, "a wait with no start: call MPIX_Win_post_stream first");
   }
-  if (exposed_to_ != &queue_for(exposure_, stream)) {
-    refuse(MPI_ERR_ARG, "a post and its wait must both use MPIX_STREAM_CPU, or both a CUDA stream");
-  }
+  if (stream != exposed_on_) refuse(MPI_ERR_ARG, "a wait must be on the same stream as its post");
+  exposed_to_->require_uncaptured(static_cast<CudaStream>(stream));
   finish_wait(*std::exchange(exposed_to_, nullptr), stream);
 }
 
@@ -163,8 +173,8 @@ void StreamWindow::require_finished() const {
     refuse(MPI_ERR_RMA_SYNC, "the window has work pending: a stream epoch is still open");
   }
   for (const Queues* queues : {&access_, &exposure_}) {
-    for (const std::unique_ptr<TriggerQueue>& queue : *queues) {
-      if (!queue || queue->pending() == 0) continue;
+    for (const auto& [stream, queue] : *queues) {
+      if (queue->pending() == 0) continue;
       refuse(MPI_ERR_RMA_SYNC, "the window has work pending; synchronise its streams first");
     }
   }
@@ -173,8 +183,7 @@ void StreamWindow::require_finished() const {
 FailurePointer StreamWindow::close() {
   FailurePointer failure;
   for (const Queues* queues : {&access_, &exposure_}) {
-    for (const std::unique_ptr<TriggerQueue>& queue : *queues) {
-      if (!queue) continue;
+    for (const auto& [stream, queue] : *queues) {
       queue->close();
       if (!failure) failure = queue->schedule().take_unreported(true);
     }

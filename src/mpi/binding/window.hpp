@@ -4,7 +4,6 @@
 
 #include <mpi.h>
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -48,10 +47,14 @@ class StreamWindow {
     gpu::Strided origin;
     gpu::Strided target;
   };
-  /// For the CPU, and for CUDA streams. Each is made when it is first needed.
-  using Queues = std::array<std::unique_ptr<TriggerQueue>, 2>;
+  /// A queue relies on the order of one stream, so it moves to another only when it has drained.
+  struct StreamAndQueue {
+    void* stream = nullptr;
+    std::unique_ptr<TriggerQueue> queue;
+  };
+  using Queues = std::vector<StreamAndQueue>;
 
-  static TriggerQueue& queue_for(Queues& queues, void* stream);
+  TriggerQueue& queue_for(Queues& queues, void* stream);
   std::vector<int> members_of(MPI_Group group) const;
 
   MPI_Win handle_;
@@ -60,11 +63,13 @@ class StreamWindow {
   std::uint64_t size_;
   std::vector<Part> parts_;
   bool on_gpu_ = false;
+  const Fate fate_ = std::make_shared<FailurePointer>();
 
   Queues access_;
   std::optional<std::map<int, std::vector<Put>>> puts_;  ///< By target, during an access epoch.
   Queues exposure_;
   TriggerQueue* exposed_to_ = nullptr;
+  void* exposed_on_ = nullptr;
 };
 
 }  // namespace wv::mpi

@@ -16,15 +16,15 @@ struct Attribute {
   std::string why_none;
 };
 
-int delete_attribute(MPI_Win /*handle*/, int /*keyval*/, void* value, void* /*state*/) {
+int forget_window(MPI_Win /*handle*/, int /*keyval*/, void* value, void* /*state*/) {
   delete static_cast<Attribute*>(value);
   return MPI_SUCCESS;
 }
 
-int keyval() {
+int window_key() {
   static const int made = [] {
     int key = MPI_KEYVAL_INVALID;
-    PMPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, delete_attribute, &key, nullptr);
+    PMPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, forget_window, &key, nullptr);
     return key;
   }();
   return made;
@@ -33,7 +33,7 @@ int keyval() {
 Attribute* attribute_of(MPI_Win handle) {
   Attribute* attribute = nullptr;
   int found = 0;
-  if (handle != MPI_WIN_NULL) PMPI_Win_get_attr(handle, keyval(), &attribute, &found);
+  if (handle != MPI_WIN_NULL) PMPI_Win_get_attr(handle, window_key(), &attribute, &found);
   return found != 0 ? attribute : nullptr;
 }
 
@@ -91,7 +91,7 @@ void adopt(MPI_Win handle, MPI_Comm communicator, void* base, MPI_Aint size, int
   } catch (const Error& error) {
     attribute->why_none = error.what();
   }
-  PMPI_Win_set_attr(handle, keyval(), attribute.release());
+  PMPI_Win_set_attr(handle, window_key(), attribute.release());
 }
 
 constexpr const char* kEndAccess = "end it with MPIX_Win_complete_stream";
