@@ -22,6 +22,7 @@ enum class Access : std::uint8_t {
 };
 
 constexpr Access operator|(Access left, Access right) {
+  // NOLINTNEXTLINE(*EnumCastOutOfRange): any set of rights is a value.
   return static_cast<Access>(static_cast<unsigned>(left) | static_cast<unsigned>(right));
 }
 
