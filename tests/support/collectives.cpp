@@ -45,7 +45,7 @@ class Ranks {
     if (size == 1) worlds.emplace_back(options_for(0, 1, 0));
     if (size > 1) worlds = make_worlds(size);
     for (World& world : worlds) {
-      world.nic() = gpu.make_nic(world.nic().settings());
+      world.nic() = gpu.make_nic(test_settings());
       of(world) = {world.rank(), {}, gpu.make_stream(), words(kWords), words(kWords + 1)};
     }
     renew([&](int /*rank*/) { return options; });

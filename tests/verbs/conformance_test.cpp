@@ -45,6 +45,10 @@ INSTANTIATE_TEST_SUITE_P(Plain, Statuses, Values(kCpuOnHost, kCpuOnGpu, kDeviceO
 INSTANTIATE_TEST_SUITE_P(Plain, Streams, Values(kStreamOnGpu, kStreamOnHost),
                          PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Plain, Triggers, Values(kStreamOnGpu), PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Plain, Reductions, Values(3));
+INSTANTIATE_TEST_SUITE_P(Direct, Triggers, Values(kStreamOnGpu, kStreamOnHost),
+                         PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Direct, Reductions, Values(3));
 INSTANTIATE_TEST_SUITE_P(Direct, Streams, Values(kStreamOnGpu), PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Direct, Transfers, Values(kCpuOnGpu, kDeviceOnGpu),
                          PrintToStringParamName());
