@@ -53,25 +53,22 @@ std::string line_of(std::string text, std::size_t index) {
 
 }  // namespace
 
-/// A queue reads a CPU thread's source after the post, so a long one is copied first.
+/// A CPU thread has fewer inline bytes than a kernel, so a long message goes through an outbox.
 class Circle::CpuLinks {
  public:
   CpuLinks(Circle& circle, Timeout timeout) : circle_(circle), timeout_(timeout) {}
 
-  void post(std::uint32_t index, Operation operation) const {
+  void post(std::uint32_t index, const Operation& operation) const {
     Link& link = circle_.links_[index];
     if (operation.size() <= kMaxInlineSize) {
-      operation.is_inline = operation.kind == OperationKind::write;
       link.queue.post(operation);
       return;
     }
     // The peer has had the last one, so only its acknowledgement can be missing.
     while (link.queue.wait(link.outbox_free) == Status::timeout) continue;
-    const Span outbox =
-        circle_.span_of(circle_.memory_->outboxes[index]).subspan(0, operation.size());
+    const Span outbox = circle_.outboxes_.span(index * sizeof(Payload), operation.size());
     std::memcpy(outbox.data(), operation.local.data(), operation.size());
-    operation.local = outbox;
-    link.outbox_free = link.queue.post(operation);
+    link.outbox_free = link.queue.write(operation.remote, outbox, operation.extras);
   }
 
   Status wait(std::uint32_t index, Signal signal, detail::Word value) const {
@@ -106,7 +103,7 @@ Circle::Circle(World& world, std::shared_ptr<api::NicState> nic, const Collectiv
                             mailboxes[peer].subspan(index * sizeof(Mailbox), sizeof(Mailbox))};
     }
     state.report = report_.get();
-    state.partial = span_of(memory_->partial);
+    state.partial = memory_->partial.data();
     state.mailboxes = mailboxes_.span();
     if (on_gpu()) return device().upload(&memory_->state, &state, sizeof state);
     memory_->state = state;
@@ -122,17 +119,12 @@ void Circle::allocate(Nic& nic, MemoryKind kind) {
   } else if (kind == MemoryKind::host) {
     memory_ = std::make_shared<Memory>();
     report_ = std::make_shared<detail::Word>();
+    outboxes_ = nic.register_memory(&memory_->outboxes, sizeof memory_->outboxes, Access::none);
   } else {
     base::fail("CollectiveOptions::memory must be MemoryKind::gpu or MemoryKind::host");
   }
-  own_ = nic.register_memory(memory_.get(), sizeof(Memory), Access::none);
   mailboxes_ =
       nic.register_memory(&memory_->mailboxes, sizeof memory_->mailboxes, Access::remote_write);
-}
-
-Span Circle::span_of(const Payload& payload) const {
-  return own_.span(reinterpret_cast<std::uint64_t>(&payload) - own_.span().address(),
-                   sizeof payload);
 }
 
 void Circle::open_links(World& world, const CollectiveOptions& options,

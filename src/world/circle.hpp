@@ -42,14 +42,13 @@ class Circle {
   class CpuLinks;
 
   void allocate(Nic& nic, MemoryKind kind);
-  Span span_of(const Payload& payload) const;
   void open_links(World& world, const CollectiveOptions& options, detail::CollectiveState& state);
 
   std::shared_ptr<api::NicState> nic_;
   gpu::Runtime* runtime_ = nullptr;
   std::shared_ptr<Memory> memory_;
   std::shared_ptr<detail::Word> report_;
-  Region own_;
+  Region outboxes_;
   Region mailboxes_;
   std::array<Link, detail::kCollectiveLinks> links_;  // Last, so that they finish sending first.
 };

@@ -67,6 +67,8 @@ class Ranks {
       gpu_.finish(rank.stream);
       if (rank.collectives) statuses.push_back(rank.collectives->status());
     }
+    // Closing waits for the news of a failure to arrive, which is slow if the peer has just gone.
+    if (statuses != std::vector(statuses.size(), Status::ok)) std::this_thread::sleep_for(30ms);
     return statuses;
   }
 

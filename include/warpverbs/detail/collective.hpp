@@ -30,7 +30,7 @@ struct CollectiveLink {
   RemoteSpan mailbox;  ///< The peer's, for this rank. Empty if there is no such peer.
 };
 
-/// In GPU or host memory, and registered. Only mailboxes are open to peers.
+/// In GPU or host memory.
 struct CollectiveState {
   Word round = 0;
   Word failure = 0;
@@ -38,8 +38,8 @@ struct CollectiveState {
   std::uint32_t rank = 0;
   std::uint32_t doublings = 0;
   bool is_guest = false;
-  Span partial;    ///< The result so far.
-  Span mailboxes;  ///< One for each link.
+  std::byte* partial = nullptr;  ///< The result so far.
+  Span mailboxes;                ///< One for each link.
   CollectiveLink links[kCollectiveLinks];
 };
 
@@ -67,7 +67,8 @@ WV_HOST_DEVICE WV_INLINE T reduce(Reduction reduction, T lower, T upper) {
   return (reduction == Reduction::min ? upper < lower : lower < upper) ? upper : lower;
 }
 
-/// One call on one rank. `Links` posts and waits, and frees a source before `post` returns.
+/// One call on one rank. `Links` posts and waits. Writes are inline, since their source changes
+/// next.
 template <class Group, class Links>
 class CollectiveRound {
  public:
@@ -115,7 +116,7 @@ class CollectiveRound {
 
   /// A host hears its guest in the first turn and answers it in the last.
   WV_HOST_DEVICE WV_INLINE Status exchange() {
-    copy_elements(state_.partial.data(), call_.from);
+    copy_elements(state_.partial, call_.from);
     const std::uint32_t last = state_.is_guest ? 0 : state_.doublings + 1;
     WV_NO_UNROLL
     for (std::uint32_t turn = 0; turn <= last; ++turn) {
@@ -125,16 +126,15 @@ class CollectiveRound {
       if (turn != 0 && turn == last) break;
       if (const Status status = hear(link); WV_RARELY(status != Status::ok)) return status;
     }
-    copy_elements(call_.to, state_.partial.data());
+    copy_elements(call_.to, state_.partial);
     return Status::ok;
   }
 
   /// If this fails, so does the next wait on the link.
   WV_HOST_DEVICE WV_INLINE void send(std::uint32_t link) {
     const std::size_t offset = offsetof(Mailbox, payloads) + round_ % 2 * kMaxReduceSize;
-    links_.post(link, op::write(state_.links[link].mailbox.subspan(offset),
-                                state_.partial.subspan(0, size()),
-                                then_set(signal_at(link, round_), signal_value())));
+    links_.post(link, op::write_inline(state_.links[link].mailbox.subspan(offset), state_.partial,
+                                       size(), then_set(signal_at(link, round_), signal_value())));
     sent_ |= 1U << link;
   }
 
@@ -150,7 +150,7 @@ class CollectiveRound {
       return value == kFailed ? Status::collective_aborted : Status::collective_mismatch;
     }
     const std::byte* theirs = span.data<Mailbox>()->payloads[round_ % 2];
-    std::byte* own = state_.partial.data();
+    std::byte* own = state_.partial;
     const bool is_upper = link != 0 && (state_.rank >> (link - 1) & 1) != 0;
     if (state_.is_guest) {
       copy_elements(own, theirs);
@@ -211,7 +211,7 @@ class CollectiveRound {
 
 template <class Scope>
 struct GpuLinks {
-  static_assert(kMaxReduceSize <= kBufferPayload, "so that a post copies its source");
+  static_assert(kMaxReduceSize <= kMaxDeviceInlineSize);
 
   WV_HOST_DEVICE WV_INLINE void post(std::uint32_t link, const Operation& operation) const {
     links[link].queue.post(scope, operation);
