@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "warpverbs/detail/post.hpp"
 
@@ -154,7 +155,7 @@ class StepList::Packer {
 };
 
 void StepList::add(const QueueHandle& queue, const Step& step, std::span<const std::byte> bytes) {
-  entries_.push_back({queue, step, {bytes.begin(), bytes.end()}});
+  entries_.push_back({queue, step, {bytes.begin(), bytes.end()}, entries_.size()});
   launches_.clear();
 }
 
@@ -163,7 +164,8 @@ void StepList::group_posts() {
   const auto is_post = [](const Entry& entry) { return entry.step.kind <= StepKind::receive; };
   for (auto at = entries_.begin(); at != entries_.end();) {
     const auto end = std::find_if_not(at, entries_.end(), is_post);
-    std::ranges::stable_sort(at, end, {}, [](const Entry& entry) { return entry.queue.state; });
+    std::ranges::sort(
+        at, end, {}, [](const Entry& entry) { return std::pair(entry.queue.state, entry.number); });
     at = std::find_if(end, entries_.end(), is_post);
   }
 }

@@ -28,6 +28,7 @@ class StepList {
     detail::QueueHandle queue;  ///< Empty for `StepKind::set` and `add`.
     Step step;
     std::vector<std::byte> bytes;
+    std::size_t number = 0;  ///< In the order of recording.
   };
   class Packer;
   void group_posts();
