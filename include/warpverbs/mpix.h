@@ -1,7 +1,7 @@
 /* Stream-triggered MPI, with the names and arguments of HPE Cray MPICH, on top of any MPI library.
  * Link warpverbs::mpi. It needs no CUDA header and no nvcc. See docs/mpi.md.
  *
- * A `stream` is a cudaStream_t, or MPIX_STREAM_CPU. No call waits for a CUDA stream or for a peer.
+ * A `stream` is a cudaStream_t, or MPIX_STREAM_CPU. With a CUDA stream, no call waits for a peer.
  * Errors go to the error handler of the communicator or window, and MPI_Error_string names the
  * cause. */
 #ifndef WARPVERBS_MPIX_H
@@ -12,6 +12,8 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* NOLINTBEGIN(readability-identifier-naming,modernize-use-using,performance-no-int-to-ptr) */
 
 typedef struct MPIX_Queue_s* MPIX_Queue;
 #define MPIX_QUEUE_NULL ((MPIX_Queue)0)
@@ -44,10 +46,13 @@ int MPIX_Enqueue_start(MPIX_Queue queue);
 /* Holds the stream until everything that was started has completed. */
 int MPIX_Enqueue_wait(MPIX_Queue queue);
 
-/* MPI_Win_post, MPI_Win_complete and MPI_Win_wait in stream order. */
+/* MPI_Win_post, MPI_Win_complete and MPI_Win_wait in stream order. A post and its wait take the
+ * same stream. */
 int MPIX_Win_post_stream(MPI_Group group, MPI_Win win, void* stream);
 int MPIX_Win_complete_stream(MPI_Win win, void* stream);
 int MPIX_Win_wait_stream(MPI_Win win, void* stream);
+
+/* NOLINTEND(readability-identifier-naming,modernize-use-using,performance-no-int-to-ptr) */
 
 #ifdef __cplusplus
 }

@@ -26,8 +26,11 @@ set(launcher open_mpi)
 if(MPI_CXX_LIB_NAMES MATCHES mpich)
   set(launcher mpich)
 endif()
-wv_mpi_test(mpi_test warpverbs::mpi ${launcher} cpu.working emulated.working cpu.timeout
-            emulated.timeout emulated.death)
+set(runs emulated.working emulated.timeout)
+if(NOT WARPVERBS_SANITIZE)
+  list(APPEND runs cpu.working cpu.timeout emulated.death)
+endif()
+wv_mpi_test(mpi_test warpverbs::mpi ${launcher} ${runs})
 
 # The two libraries share no binary interface, so the second needs a build of its own.
 find_package(PkgConfig QUIET)

@@ -110,14 +110,14 @@ Context& Context::of(MPI_Comm communicator) {
          "make another from it with MPI_Comm_split");
 }
 
-std::shared_ptr<Context> Context::derive(Ranks world_ranks) {
+std::shared_ptr<Context> Context::derive(const Ranks& world_ranks) {
   std::uint64_t members = 0;
   if (world_ranks) {
     for (const int rank : *world_ranks) members = mix(members, static_cast<std::uint64_t>(rank));
   }
   const std::scoped_lock lock(mutex_);
   return std::make_shared<Context>(mix(mix(mix(0, id_), members), children_[members]++),
-                                   world_ranks ? std::move(world_ranks) : world_ranks_);
+                                   world_ranks ? world_ranks : world_ranks_);
 }
 
 int Context::world_rank(int rank) const {

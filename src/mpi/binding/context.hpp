@@ -25,7 +25,8 @@ class Context : public std::enable_shared_from_this<Context> {
   static Context* find(MPI_Comm communicator);
 
   /// For a communicator or window made from this one, with these members or else the same.
-  std::shared_ptr<Context> derive(std::shared_ptr<const std::vector<int>> world_ranks = nullptr);
+  std::shared_ptr<Context> derive(
+      const std::shared_ptr<const std::vector<int>>& world_ranks = nullptr);
 
   int size() const { return static_cast<int>(world_ranks_->size()); }
 

@@ -144,17 +144,17 @@ Element element_of(MPI_Datatype type) {
   const Envelope envelope(type);
   if (envelope.is_predefined()) return decode(type, envelope, 0);
   static std::mutex mutex;
-  static int keyval = MPI_KEYVAL_INVALID;
+  static int element_key = MPI_KEYVAL_INVALID;
   const std::scoped_lock lock(mutex);
-  if (keyval == MPI_KEYVAL_INVALID) {
-    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, forget_element, &keyval, nullptr);
+  if (element_key == MPI_KEYVAL_INVALID) {
+    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, forget_element, &element_key, nullptr);
   }
   Element* known = nullptr;
   int found = 0;
-  PMPI_Type_get_attr(type, keyval, &known, &found);
+  PMPI_Type_get_attr(type, element_key, &known, &found);
   if (found != 0) return *known;
   const Element element = decode(type, envelope, 0);
-  PMPI_Type_set_attr(type, keyval, new Element(element));
+  PMPI_Type_set_attr(type, element_key, new Element(element));
   return element;
 }
 

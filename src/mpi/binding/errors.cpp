@@ -13,7 +13,6 @@ constexpr std::size_t kMostCodes = 2048;
 
 struct Code {
   int code = 0;
-  int error_class = 0;
   std::string text;
 };
 
@@ -38,7 +37,7 @@ int code_for(int error_class, const std::string& text) {
     return error_class;
   }
   PMPI_Add_error_string(code, text.c_str());
-  all.push_back({code, error_class, text});
+  all.push_back({code, text});
   return code;
 }
 
@@ -92,16 +91,9 @@ Code look_up(int code) {
 }  // namespace
 }  // namespace wv::mpi
 
-// MPICH 4.0 loses the class and the text of a code that is added to a predefined class.
+// MPICH 4.0 loses the text of a code that is added to a predefined class.
 // NOLINTBEGIN(readability-*): MPI's names.
 extern "C" {
-
-int MPI_Error_class(int code, int* error_class) {
-  const wv::mpi::Code ours = wv::mpi::look_up(code);
-  if (ours.text.empty() || error_class == nullptr) return PMPI_Error_class(code, error_class);
-  *error_class = ours.error_class;
-  return MPI_SUCCESS;
-}
 
 int MPI_Error_string(int code, char* text, int* length) {
   const wv::mpi::Code ours = wv::mpi::look_up(code);

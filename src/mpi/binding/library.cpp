@@ -121,7 +121,7 @@ Engine& engine() {
 }
 
 std::optional<int> gpu_of(void* stream) {
-  if (stream == MPIX_STREAM_CPU) return std::nullopt;  // NOLINT(performance-no-int-to-ptr)
+  if (stream == MPIX_STREAM_CPU) return std::nullopt;
   return engine().platform().current_ordinal();
 }
 
