@@ -140,9 +140,9 @@ int forget_element(MPI_Datatype /*type*/, int /*keyval*/, void* value, void* /*s
 }
 
 /// A derived type keeps its decoding as an attribute, which goes when it is freed.
-Element element_of(MPI_Datatype type) {
-  const Envelope envelope(type);
-  if (envelope.is_predefined()) return decode(type, envelope, 0);
+Element element_of(MPI_Datatype datatype) {
+  const Envelope envelope(datatype);
+  if (envelope.is_predefined()) return decode(datatype, envelope, 0);
   static std::mutex mutex;
   static int element_key = MPI_KEYVAL_INVALID;
   const std::scoped_lock lock(mutex);
@@ -151,10 +151,10 @@ Element element_of(MPI_Datatype type) {
   }
   Element* known = nullptr;
   int found = 0;
-  PMPI_Type_get_attr(type, element_key, &known, &found);
+  PMPI_Type_get_attr(datatype, element_key, &known, &found);
   if (found != 0) return *known;
-  const Element element = decode(type, envelope, 0);
-  PMPI_Type_set_attr(type, element_key, new Element(element));
+  const Element element = decode(datatype, envelope, 0);
+  PMPI_Type_set_attr(datatype, element_key, new Element(element));
   return element;
 }
 
