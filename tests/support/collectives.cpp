@@ -45,7 +45,7 @@ class Ranks {
     if (size == 1) worlds.emplace_back(options_for(0, 1, 0));
     if (size > 1) worlds = make_worlds(size);
     for (World& world : worlds) {
-      world.nic() = gpu.make_nic(world.nic().settings());
+      world.nic() = gpu.make_nic(test_settings());
       of(world) = {world.rank(), {}, gpu.make_stream(), words(kWords), words(kWords + 1)};
     }
     renew([&](int /*rank*/) { return options; });
@@ -67,6 +67,8 @@ class Ranks {
       gpu_.finish(rank.stream);
       if (rank.collectives) statuses.push_back(rank.collectives->status());
     }
+    // Closing waits for the news of a failure to arrive, which is slow if the peer has just gone.
+    if (statuses != std::vector(statuses.size(), Status::ok)) std::this_thread::sleep_for(30ms);
     return statuses;
   }
 
