@@ -1,6 +1,7 @@
 # Half the time in compiling a source goes to the standard library's and GoogleTest's headers, so
 # targets with the same flags share one precompiled copy. clang-tidy parses each source without it,
-# and finds a missing #include.
+# and finds a missing #include. Much of the rest goes to the same templates again and again, so
+# their sources are also compiled several at a time.
 set(wv_standard_headers
     <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <functional> <map> <memory>
     <mutex> <optional> <span> <string> <thread> <unordered_map> <vector> <fmt/format.h>)
@@ -37,6 +38,9 @@ function(wv_precompile name)
 
   foreach(target IN LISTS arg_TARGETS)
     target_precompile_headers(${target} REUSE_FROM ${owner})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+    # g++ takes every source of such a unit for a header.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
     # A source with flags of its own cannot use it.
     get_target_property(folder ${target} SOURCE_DIR)
     get_target_property(sources ${target} SOURCES)

@@ -43,7 +43,8 @@ else()
 endif()
 
 # Some builds of spdlog bring their own fmt, which cannot share a source with the precompiled one.
-set_source_files_properties(base/log.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(base/log.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(WARPVERBS_HAVE_CUDA)
   # The driver is loaded at run time, so only its header is needed.
@@ -82,13 +83,11 @@ function(wv_mpi_binding name mpi)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${name} PUBLIC warpverbs ${mpi} PRIVATE wv_mpi)
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE})
   wv_precompile(layers TARGETS ${name})
 endfunction()
 
 if(MPI_CXX_FOUND)
   wv_layer(mpi wv_world)
-  set_target_properties(wv_mpi PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE})
   wv_mpi_binding(warpverbs_mpi MPI::MPI_CXX)
   add_library(warpverbs::mpi ALIAS warpverbs_mpi)
 else()

@@ -16,6 +16,7 @@ constexpr std::uint32_t kMostAutomaticLanes = 8;
 
 }  // namespace
 
+// NOLINTNEXTLINE(modernize-pass-by-value): its callers go on using theirs.
 LanePath::LanePath(const Settings& settings) : settings_(settings), cores_(base::usable_cores()) {}
 
 std::uint32_t LanePath::lanes_wanted() const {

@@ -66,8 +66,8 @@ Status admit(const Context& context, Work& work) {
 
 void SendQueue::push(const Context& context, const SendRequest& request) {
   // Made in place: an assignment would go through a copy on the stack.
-  Work& work = *::new (&works_[tail_++])
-      Work{.request = request, .first = end_, .packets = 1, .after = request.fence ? reads_end_ : 0};
+  Work& work = *::new (&works_[tail_++]) Work{
+      .request = request, .first = end_, .packets = 1, .after = request.fence ? reads_end_ : 0};
   work.error = admit(context, work);
   end_ = work.end();
   if (work.awaits_data()) reads_end_ = tail_;

@@ -14,7 +14,7 @@ namespace {
 using transport::SendRequest;
 using transport::Verb;
 
-constexpr std::size_t kScratch = std::size_t{32} * kMaxDeviceInlineSize;
+constexpr std::size_t kInlineRoom = std::size_t{32} * kMaxDeviceInlineSize;
 
 ibv_wr_opcode opcode_of(const SendRequest& request) {
   switch (request.verb) {
@@ -48,7 +48,9 @@ Outbox::Traits::Traits(const SendRequest& request, const Parts& parts)
                             memory::is_signal_word(request.remote_address, local.size))) {}
 
 Outbox::Outbox(const Parts& parts, transport::CompletionQueue& staged)
-    : parts_(parts), staged_completions_(staged), poster_(parts.native, Work::request, kScratch) {}
+    : parts_(parts),
+      staged_completions_(staged),
+      poster_(parts.native, Work::request, kInlineRoom) {}
 
 void Outbox::start(const Address& peer, Duration timeout) {
   peer_is_ours_ = peer.is_warpverbs();

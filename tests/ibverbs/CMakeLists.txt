@@ -4,7 +4,6 @@ endif()
 
 wv_test(ibverbs wv_ibverbs_objects emulated_gpu)
 target_sources(ibverbs_test PRIVATE emulated_memory.cpp)
-set_target_properties(ibverbs_test PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE})
 if(WARPVERBS_SANITIZE STREQUAL thread)
   set_source_files_properties(process_test.cpp PROPERTIES
                               COMPILE_OPTIONS -DWARPVERBS_TEST_THREAD_SANITIZER)

@@ -6,7 +6,6 @@ endif()
 function(wv_mpi_test program binding launcher)
   add_executable(${program} errors_test.cpp messages_test.cpp requests_test.cpp rig.cpp
                             windows_test.cpp)
-  set_target_properties(${program} PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE})
   target_link_libraries(${program} PRIVATE ${binding} wv_mpi emulated_gpu GTest::gmock)
   if(WARPVERBS_HAVE_CUDA)
     target_link_libraries(${program} PRIVATE cuda_gpu)

@@ -11,7 +11,7 @@ namespace wv::test {
 namespace {
 
 /// Round what fits in a job, a descriptor, one thread's copy, an inline post and a packet.
-constexpr std::array<std::uint64_t, 33> kSizes = {
+constexpr std::array<std::uint64_t, 33> kBoundaries = {
     0,    1,    3,    7,    8,    9,    15,   16,   17,    31,    47,
     48,   49,   63,   64,   65,   127,  128,  129,  255,   256,   257,
     1023, 1025, 4080, 4095, 4096, 4097, 8192, 8193, 12345, 65537, 300001};
@@ -89,7 +89,7 @@ class Exchange {
     const std::uint64_t inline_limit =
         poster_ == Poster::cpu ? kMaxInlineSize : kMaxDeviceInlineSize;
     std::vector<Operation> operations;
-    for (const std::uint64_t size : kSizes) {
+    for (const std::uint64_t size : kBoundaries) {
       if (size > sweep.largest) break;
       ++turn_;
       for (std::size_t i = 0; i < kVerbNames.size() * sweep.alignments; ++i) {
@@ -213,10 +213,10 @@ class Exchange {
 Layout with_room_for(const Sweep& sweep, Layout layout) {
   const std::size_t repeats = 2 * kVerbNames.size() * sweep.alignments;
   layout.size = Side::kMirrorSize;
-  for (const std::uint64_t size : kSizes) {
+  for (const std::uint64_t size : kBoundaries) {
     if (size <= sweep.largest) layout.size += repeats * (size + 4 * kGuard);
   }
-  layout.options.receive_depth = static_cast<std::uint32_t>(repeats * kSizes.size());
+  layout.options.receive_depth = static_cast<std::uint32_t>(repeats * kBoundaries.size());
   return layout;
 }
 

@@ -11,17 +11,9 @@
 
 #include "support/gpu.hpp"
 #include "support/interpreter.hpp"
+#include "support/patience.hpp"
 
 namespace wv::test {
-
-/// Whether WARPVERBS_TEST_SMALL asks for little work and long timeouts, for compute-sanitizer.
-bool small_run();
-
-/// How long to wait for something that should happen. Only a failing test waits that long.
-std::chrono::seconds patience();
-
-/// Whether the condition came true within `patience()`.
-bool eventually(const std::function<bool()>& condition);
 
 struct Slot {
   std::uint32_t index = 0;
