@@ -15,18 +15,21 @@ struct Packing {
   static constexpr std::uint32_t kThreads = 256;
   static constexpr std::uint32_t kMostBlocks = 64;
   static constexpr std::uint32_t kMostMessages = 32;
-  static constexpr std::uint32_t kTile = 8192;  ///< The bytes that a block packs at a time.
+  /// The bytes that a warp packs at a time. Short messages thus share a block, and its fence.
+  static constexpr std::uint32_t kTile = 1024;
+  static constexpr std::uint32_t kTilesPerBlock = kThreads / 32;
 
   struct Message {
     Strided memory;
     detail::Word packed = 0;
-    std::uint32_t end_tile = 0;  ///< Tiles are numbered through all the messages.
   };
 
   /// Each block ends by storing `number` in its own word here, unless this is null.
   detail::Word* done = nullptr;
   detail::Word number = 0;
   std::uint32_t tiles = 0;
+  /// Tiles are numbered through all the messages. Side by side, these are quick to search.
+  std::uint32_t end_tiles[kMostMessages]{};
   Message messages[kMostMessages];
 };
 

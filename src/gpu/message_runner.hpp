@@ -12,16 +12,19 @@ namespace wv::gpu {
 template <class Group>
 WV_HOST_DEVICE WV_INLINE void pack(const Group& group, const Packing& packing, std::uint32_t block,
                                    std::uint32_t blocks) {
+  const auto team = group.team();
+  const std::uint32_t teams = group.size() / team.size();
   std::uint32_t index = 0;
   WV_NO_UNROLL
-  for (std::uint32_t tile = block; tile < packing.tiles; tile += blocks) {
-    while (tile >= packing.messages[index].end_tile) ++index;
+  for (std::uint32_t tile = block * teams + group.rank() / team.size(); tile < packing.tiles;
+       tile += blocks * teams) {
+    while (tile >= packing.end_tiles[index]) ++index;
     const Packing::Message message = packing.messages[index];
-    const std::uint32_t first_tile = index == 0 ? 0 : packing.messages[index - 1].end_tile;
+    const std::uint32_t first_tile = index == 0 ? 0 : packing.end_tiles[index - 1];
     const std::uint32_t offset = (tile - first_tile) * Packing::kTile;
     const std::uint32_t left = message.memory.size - offset;
     copy_slice<Direction::pack>(
-        group.rank(), group.size(), message.memory,
+        team.rank(), team.size(), message.memory,
         {message.packed + offset, offset, left < Packing::kTile ? left : Packing::kTile});
   }
   group.sync();

@@ -69,7 +69,9 @@ void Port::launch_start(Batch& batch, std::uint64_t reusable, CudaStream stream)
   Packing packing;
   std::uint32_t count = 0;
   const auto launch = [&] {
-    const std::uint32_t blocks = std::clamp(packing.tiles, 1U, Packing::kMostBlocks);
+    const std::uint32_t blocks =
+        std::clamp((packing.tiles + Packing::kTilesPerBlock - 1) / Packing::kTilesPerBlock, 1U,
+                   Packing::kMostBlocks);
     device().launch(gpu::Kernel::pack, blocks, &packing, stream);
     count = packing.tiles = 0;
     return blocks;
@@ -80,7 +82,8 @@ void Port::launch_start(Batch& batch, std::uint64_t reusable, CudaStream stream)
     const std::uint32_t size = send->memory.size;
     const gpu::Strided packed = gpu::Strided::dense(stage(size, batch.number, reusable), size);
     packing.tiles += (size + Packing::kTile - 1) / Packing::kTile;
-    packing.messages[count++] = {send->memory, packed.address, packing.tiles};
+    packing.end_tiles[count] = packing.tiles;
+    packing.messages[count++] = {send->memory, packed.address};
     send->memory = packed;
   }
   packing.done = shared_.packed;

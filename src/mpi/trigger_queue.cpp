@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 /// How long a message is left for a wait that is already on its stream.
 constexpr Duration kStreamsHeadStart = 1ms;
 constexpr Duration kHealthCheckPeriod = 100ms;
+constexpr std::size_t kMostAllocationsKept = 64;
 
 constexpr const char* kGpuFailed = "the GPU has failed or stalled; see CUDA's own error";
 
@@ -33,25 +34,29 @@ bool TriggerQueue::is_on_gpu(const gpu::Strided& memory) {
   const Bounds bounds = bounds_of(memory);
   if (bounds.begin == 0) base::fail("the buffer is null");
   const std::scoped_lock lock(mutex_);
-  if (!enqueued_.empty() && bounds.begin >= last_location_.begin &&
-      bounds.begin + bounds.size <= last_location_.end) {
-    return true;
-  }
+  const auto holds_it = [&](const gpu::Location& known) {
+    return bounds.begin >= known.begin && bounds.begin + bounds.size <= known.end;
+  };
+  last_found_ = {};
+  if (std::ranges::any_of(allocations_, holds_it)) return true;
   const gpu::Location location = engine_.platform().locate(bounds.begin, bounds.size);
-  last_location_ = {};
   if (location.kind != MemoryKind::gpu) return false;
   if (!port_) base::fail("MPIX_STREAM_CPU cannot reach GPU memory; use a CUDA stream");
   if (location.ordinal != port_->ordinal()) {
     base::fail("the buffer is on GPU {}, and the stream on GPU {}", location.ordinal,
                port_->ordinal());
   }
-  last_location_ = location;
+  last_found_ = location;
   return true;
 }
 
 std::uint64_t TriggerQueue::add(std::shared_ptr<Transfer> transfer) {
   const std::scoped_lock lock(mutex_);
-  if (!transfer->on_gpu) last_location_ = {};
+  const gpu::Location found = std::exchange(last_found_, {});
+  if (transfer->on_gpu && allocations_.size() < kMostAllocationsKept &&
+      transfer->memory.address >= found.begin && transfer->memory.address < found.end) {
+    allocations_.push_back(found);
+  }
   enqueued_.push_back(std::move(transfer));
   return starts_.load();
 }
@@ -66,6 +71,7 @@ void TriggerQueue::start(CudaStream stream) {
   require_uncaptured(stream);
   auto batch = std::make_shared<Batch>();
   batch->transfers = std::exchange(enqueued_, {});
+  allocations_.clear();
   enqueued_.reserve(batch->transfers.size());
   batch->number = last_batch_ = port_ ? port_->next_batch() : last_batch_ + 1;
   schedule_->unfinished.fetch_add(batch->transfers.size());

@@ -76,8 +76,10 @@ class TriggerQueue {
   std::uint64_t starts_waited_for_ = 0;
   std::uint64_t last_batch_ = 0;
   std::uint64_t batch_waited_for_ = 0;
-  /// Memory cannot be freed while an enqueued transfer names it, so this holds until a start.
-  gpu::Location last_location_;
+  /// Asking CUDA costs more than all the rest of an enqueue. Memory cannot be freed while an
+  /// enqueued transfer names it, so what was found for those holds until a start.
+  std::vector<gpu::Location> allocations_;
+  gpu::Location last_found_;
   Time next_health_check_{};
   std::atomic<bool> gpu_failed_{false};
 };
