@@ -28,6 +28,7 @@ std::span<T> first(T* items, std::size_t count) {
 
 detail::Descriptor plan_for_stream(const Operation& operation, std::uint32_t depth) {
   detail::Descriptor descriptor = detail::Draft::plan(operation);
+  descriptor.from_stream = true;
   // With known bounds the parts cannot fail apart, as for the transport's own splitting.
   if (descriptor.carriage == Carriage::reference && operation.kind == OperationKind::write &&
       operation.local.kind() == MemoryKind::gpu && !operation.local.gpu_direct() &&

@@ -141,6 +141,7 @@ void Submitter<QueuePair>::post_operation(const Posted& posted, std::uint64_t id
         .has_immediate = operation.has_immediate,
         .split = operation.bounds_known,
         .refusal = detail::refusal_in(operation),
+        .unhurried = operation.from_stream,
         .immediate = operation.immediate,
         .local = posted.buffers(),
         .remote_address = operation.remote_address,
@@ -157,6 +158,7 @@ void Submitter<QueuePair>::post_signal(Posted& posted, std::uint64_t id) {
       .id = id,
       .verb = transport::Verb::fetch_add,
       .fence = std::exchange(unfenced_read_, false) || (stands_alone && operation.fence),
+      .unhurried = operation.from_stream,
       .remote_address = operation.signal_address,
       .remote_key = operation.signal_key,
       .operand = operation.signal_value};

@@ -15,7 +15,7 @@ class AckDelay {
   /// Call whenever an acknowledgement is due and no request has just been sent.
   bool should_wait(Time now) {
     if (until_ == kNever) {
-      if (!conversation_) return false;
+      if (!conversation_ || unhurried_) return false;
       if (skips_ != 0) {
         --skips_;
         return false;
@@ -27,6 +27,8 @@ class AckDelay {
     until_ = kNever;
     return false;
   }
+
+  void on_request_posted(bool unhurried) { unhurried_ = unhurried; }
 
   void on_request_sent() {
     if (until_ != kNever) penalty_ = 0;
@@ -49,6 +51,7 @@ class AckDelay {
   std::uint32_t skips_ = 0;
   std::uint32_t penalty_ = 0;
   bool conversation_ = false;  ///< This end has sent a request since it last acknowledged alone.
+  bool unhurried_ = false;     ///< As the latest request was.
 };
 
 }  // namespace wv::transport

@@ -206,6 +206,7 @@ Status QueuePair::post_send(const SendRequest& request) {
   if (state_ < State::ready_to_send) return Status::not_connected;
   if (send_room() == 0) return Status::pending;
   roles_->sends.push(context_, request);
+  roles_->ack_delay.on_request_posted(request.unhurried);
   if (request.verb == Verb::send || request.has_immediate) roles_->uses_receives = true;
   if (state_ == State::ready_to_send) return Status::ok;
   if (state_ == State::draining) {

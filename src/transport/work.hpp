@@ -64,6 +64,8 @@ struct SendRequest {
   Status refusal = Status::ok;  ///< Otherwise the request only fails, in its turn, with this.
   bool solicited = false;
   bool invalidates = false;  ///< A reliable send that invalidates the peer's key in `immediate`.
+  /// The poster takes so long to answer the peer that acknowledgements had better not wait for it.
+  bool unhurried = false;
   std::uint32_t immediate = 0;
   Buffers local{};                   ///< For an atomic, 8 bytes or none.
   std::uint64_t remote_address = 0;  ///< For a datagram, whatever `PacketSink::aim` understands.

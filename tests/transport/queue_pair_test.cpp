@@ -139,6 +139,14 @@ TEST_F(Acknowledgements, InAConversationOneRidesBehindTheReply) {
   EXPECT_EQ(turn(), "write_only 1, ack 0");
 }
 
+TEST_F(Acknowledgements, NoneWaitsForAnUnhurriedPoster) {
+  converse();
+  EXPECT_EQ(write(0, host, 0, 1), "");
+  post({.unhurried = true});
+  EXPECT_EQ(turn(), "write_only 1, ack 0");
+  EXPECT_EQ(write(1, host, 0, 1), "ack 1");
+}
+
 TEST_F(Acknowledgements, AHeldOneGoesAloneWithinMicroseconds) {
   converse();
   write(0, host, 0, 1);

@@ -35,7 +35,8 @@ struct Descriptor {
   bool bounds_known = false;
   bool is_inline = false;        ///< The local bytes belong to no region.
   bool discards_result = false;  ///< An atomic with no place for the old value.
-  std::uint32_t ticket = 0;      ///< The low bits, counted from 0.
+  bool from_stream = false;
+  std::uint32_t ticket = 0;  ///< The low bits, counted from 0.
   std::uint32_t queue = 0;
   std::uint32_t size = 0;
   std::uint32_t immediate = 0;
@@ -115,7 +116,7 @@ WV_HOST_DEVICE inline DescriptorEntry encode(const Descriptor& from) {
   const U form = U(from.kind) | U(from.operation) << 2 | U(from.carriage) << 5 |
                  U(from.signal_action) << 7 | U(from.has_immediate) << 9 | U(from.fence) << 10 |
                  U(from.bounds_known) << 11 | U(from.is_inline) << 12 |
-                 U(from.discards_result) << 13;
+                 U(from.discards_result) << 13 | U(from.from_stream) << 14;
   return {{join(form, from.ticket), join(from.queue, from.size),
            join(from.immediate, from.remote_key), join(from.local_key, from.signal_key),
            from.local_address, from.remote_address, from.signal_address, from.signal_value,
@@ -137,6 +138,7 @@ inline void decode(const DescriptorEntry& entry, Descriptor& to) {
   to.bounds_known = field(11, 1) != 0;
   to.is_inline = field(12, 1) != 0;
   to.discards_result = field(13, 1) != 0;
+  to.from_stream = field(14, 1) != 0;
   to.ticket = low_half(words[0]);
   to.queue = high_half(words[1]);
   to.size = low_half(words[1]);
