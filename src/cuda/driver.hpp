@@ -52,7 +52,8 @@ namespace wv::cuda {
   X(cuModuleUnload)                    \
   X(cuModuleGetFunction)               \
   X(cuFuncGetAttribute)                \
-  X(cuLaunchKernel)
+  X(cuLaunchKernel)                    \
+  X(cuLaunchKernelEx)
 
 struct Driver {
 #define WV_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

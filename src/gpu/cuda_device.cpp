@@ -65,6 +65,7 @@ class CudaDevice final : public Device {
     try {
       CUmodule module = load(warpverbs_stream_image);
       for (const KernelInfo& kernel : kKernels) kernels_.push_back(load(module, kernel.name));
+      overlaps_ = can_overlap(kernels_.front());
     } catch (const Error& error) {
       why_no_kernels_ = error.what();
     }
@@ -117,8 +118,12 @@ class CudaDevice final : public Device {
     const cuda::ContextScope scope(context_);
     const auto index = static_cast<std::size_t>(kernel);
     std::array<void*, 1> arguments{const_cast<void*>(argument)};
-    api_.check(api_.cuLaunchKernel(kernels_.at(index), blocks, 1, 1, kKernels.at(index).threads, 1,
-                                   1, 0, stream, arguments.data(), nullptr),
+    CUlaunchAttribute overlap{};
+    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{blocks, 1,      1,        kKernels.at(index).threads, 1, 1,
+                                0,      stream, &overlap, overlaps_ ? 1U : 0U};
+    api_.check(api_.cuLaunchKernelEx(&config, kernels_.at(index), arguments.data(), nullptr),
                "launch a kernel on this stream (is it a stream of the NIC's GPU?)");
   }
 
@@ -153,6 +158,16 @@ class CudaDevice final : public Device {
     api_.check(api_.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function),
                "load the library's kernels");
     return function;
+  }
+
+  /// It is the PTX that counts: a newer GPU may be running code that was compiled for an older one.
+  bool can_overlap(CUfunction kernel) const {
+    constexpr int kFirstDriverToCapture = 12030;
+    int architecture = 0;
+    int driver = 0;
+    api_.cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel);
+    api_.cuDriverGetVersion(&driver);
+    return architecture >= kFirstArchitectureToOverlap && driver >= kFirstDriverToCapture;
   }
 
   /// Every packet lies in another small page of a ring, and costs the CPU a TLB miss. Returns null
@@ -206,6 +221,7 @@ class CudaDevice final : public Device {
   CUfunction mover_ = nullptr;
   std::vector<CUfunction> kernels_;
   std::string why_no_kernels_;
+  bool overlaps_ = false;
   CUstream setup_stream_ = nullptr;
   CUstream mover_stream_ = nullptr;
   CUevent mover_done_ = nullptr;

@@ -157,8 +157,9 @@ class StepRunner {
       home = &program_.queues[program_.homes[warp_ - 1]];
     }
     const bool polls = home != nullptr && home->lane != queue.lane;
-    return detail::wait_until(group_, queue, goal, word, target, timeout,
-                              polls ? detail::Home{home->lane, home->lane_host} : detail::Home{});
+    return detail::wait_until(
+        group_, queue, goal, word, target, timeout,
+        polls ? detail::Home{home->lane, home->lane_host, word, target} : detail::Home{});
   }
 
   /// A refusal fails a queue in its turn, so that nothing posted later leaves. Waiting for it lets

@@ -8,30 +8,58 @@ using wv::gpu::NarrowSteps;
 using wv::gpu::StepRunner;
 using wv::gpu::WideSteps;
 
+namespace {
+
+/// A copy takes a trip over the bus however short it is, so a message's packets go together.
+struct WideTeam : wv::detail::Lanes<true> {
+  static constexpr std::uint32_t kCopiesAtOnce = 4;
+  __device__ WideTeam team() const { return *this; }
+};
+
+struct WideBlock : wv::detail::Block {
+  __device__ WideTeam team() const { return {Block::team()}; }
+};
+
+/// Where this is compiled in, kernels are launched while the one before them is still ending. Each
+/// must call it before it touches memory.
+__device__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  static_assert(wv::gpu::kFirstArchitectureToOverlap == 90);
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace
+
 extern "C" __global__ void __launch_bounds__(32)
     warpverbs_narrow_steps(const __grid_constant__ NarrowSteps steps) {
+  await_earlier_kernels();
   StepRunner(wv::detail::Lanes<true>(threadIdx.x, 32), steps).run();
 }
 
 /// Fewer registers would spill, and every acquire drops the spilled ones from the cache.
 extern "C" __global__ void __launch_bounds__(32 * WideSteps::kWarps, 1)
     warpverbs_wide_steps(const __grid_constant__ WideSteps steps) {
-  StepRunner(wv::detail::Block(), steps).run();
+  await_earlier_kernels();
+  StepRunner(WideBlock(), steps).run();
 }
 
 extern "C" __global__ void __launch_bounds__(32)
     warpverbs_collective(const wv::gpu::CollectiveLaunch launch) {
   namespace cg = cooperative_groups;
+  await_earlier_kernels();
   wv::detail::run_collective_on_gpu(cg::tiled_partition<32>(cg::this_thread_block()), launch.state,
                                     launch.call, launch.timeout);
 }
 
 extern "C" __global__ void __launch_bounds__(wv::gpu::Packing::kThreads)
     warpverbs_pack(const __grid_constant__ wv::gpu::Packing packing) {
+  await_earlier_kernels();
   wv::gpu::pack(wv::detail::Block(), packing, blockIdx.x, gridDim.x);
 }
 
 extern "C" __global__ void __launch_bounds__(wv::gpu::Unpacking::kThreads, 1)
     warpverbs_unpack(const __grid_constant__ wv::gpu::Unpacking wait) {
+  await_earlier_kernels();
   wv::gpu::unpack(wv::detail::Block(), wait);
 }

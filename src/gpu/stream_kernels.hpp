@@ -22,6 +22,9 @@ struct CollectiveLaunch {
   Timeout timeout;
 };
 
+/// Kernels that are compiled for this one or later wait for those before them by themselves.
+inline constexpr int kFirstArchitectureToOverlap = 90;
+
 /// Each takes one argument, by value.
 enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective, pack, unpack };
 

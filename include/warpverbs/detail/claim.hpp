@@ -13,8 +13,8 @@
 
 namespace wv::detail {
 
-/// The most shared copies in one claim, which bounds it and leaves work for other teams.
-inline constexpr std::uint32_t kTeamJobsPerClaim = 8;
+/// The most rounds of shared copies in one claim, which bounds it and leaves work for other teams.
+inline constexpr std::uint32_t kCopyRoundsPerClaim = 8;
 /// Every so many polls also look at the lanes that nobody is polling.
 inline constexpr std::uint32_t kPollsPerScan = 8;
 
@@ -109,6 +109,14 @@ class JobReader {
     return count;
   }
 
+  /// After a poll that found a job: if that is a whole packet, more of its message are likely to
+  /// follow, and a wide look now costs less than another claim.
+  WV_HOST_DEVICE WV_INLINE void look_further(JobEntry& job) {
+    if (!by_word_ || JobHeader(team_.broadcast(word_)).size() < kShortestFullPacket) return;
+    by_word_ = false;
+    poll(job);
+  }
+
   /// After a poll that found a job: gives each thread its own, and returns how many there are.
   WV_HOST_DEVICE WV_INLINE std::uint32_t gather(JobEntry& job) const {
     const std::uint32_t in_a_row = lowest_bit(~Word{arrived_});
@@ -123,6 +131,7 @@ class JobReader {
 
  private:
   static constexpr std::uint32_t kWords = 8;
+  static constexpr std::uint32_t kShortestFullPacket = 1024;  ///< On Ethernet.
 
   WV_HOST_DEVICE WV_INLINE bool poll_words() {
     const Word index = first_ + team_.rank() / kWords;
@@ -194,11 +203,13 @@ class Visit {
 
   /// After a poll that found jobs: claims a run of them. Returns whether more are waiting.
   WV_HOST_DEVICE WV_INLINE bool take(JobEntry& job) {
+    if constexpr (Team::kCopiesAtOnce > 1) reader_.look_further(job);
     const std::uint32_t present = reader_.gather(job);
     const bool mine = team_.rank() < present;
     const std::uint32_t shared =
         team_.ballot(mine && needs_team(JobHeader(job.words[0]), job.words[1]));
-    const bool fits = count_bits(shared & low_bits(team_.rank() + 1)) <= kTeamJobsPerClaim;
+    const bool fits = count_bits(shared & low_bits(team_.rank() + 1)) <=
+                      kCopyRoundsPerClaim * Team::kCopiesAtOnce;
     claim_.count = count_bits(team_.ballot(mine && fits));
     return present == reader_.width() || claim_.count < present;
   }

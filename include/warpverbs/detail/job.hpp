@@ -6,6 +6,7 @@
 
 #include "warpverbs/detail/copy.hpp"
 #include "warpverbs/detail/layout.hpp"
+#include "warpverbs/detail/scope.hpp"
 
 namespace wv::detail {
 
@@ -72,6 +73,46 @@ WV_HOST_DEVICE WV_INLINE void run_copy(std::uint32_t rank, std::uint32_t threads
   std::byte* pinned = header.pinned(host);
   copy<Source::others>(rank, threads, inbound ? at_address(address) : pinned,
                        inbound ? pinned : at_address(address), header.size());
+}
+
+/// Whether `run_copies_at_once` can take the job.
+WV_HOST_DEVICE constexpr bool is_whole_vectors(JobHeader header, Word address) {
+  return header.is_copy() && (address | header.size() | header.word()) % 16 == 0;
+}
+
+/// A warp runs the first few of the copies that the threads in `owners` hold, with all their loads
+/// crossing the bus together. Returns the owners whose copies are left.
+template <class Team>
+WV_HOST_DEVICE WV_INLINE std::uint32_t run_copies_at_once(const Team& team, LaneHost* host,
+                                                          std::uint32_t owners, JobHeader header,
+                                                          Word address) {
+  constexpr int kWarp = 32;
+  constexpr int kVectors = kBufferPayload / 16 / kWarp;
+  const bool inbound = header.kind() == JobKind::place;
+  const auto pinned = reinterpret_cast<Word>(header.pinned(host));
+  WordPair held[Team::kCopiesAtOnce][kVectors];
+  // Visits this thread's share of the vectors, at one end of the copies.
+  const auto for_each_vector = [&](Word end, const auto& move) {
+    std::uint32_t left = owners;
+    WV_UNROLL
+    for (std::uint32_t copy = 0; copy < Team::kCopiesAtOnce; ++copy, left &= left - 1) {
+      const std::uint32_t owner = left != 0 ? lowest_bit(left) : 0;
+      WordPair* first = at_address<WordPair>(team.broadcast(end, owner)) + team.rank();
+      const auto vectors = static_cast<int>(team.broadcast(header.size(), owner) / 16);
+      const int count = left != 0 ? vectors - static_cast<int>(team.rank()) : 0;
+      WV_UNROLL
+      for (int i = 0; i < kVectors; ++i) move(held[copy][i], first + i * kWarp, i * kWarp < count);
+    }
+    return left;
+  };
+  for_each_vector(inbound ? pinned : address, [](WordPair& vector, WordPair* from, bool wanted) {
+    vector = {};
+    if (wanted) vector = peek_pair(&from->low);
+  });
+  return for_each_vector(inbound ? address : pinned,
+                         [](WordPair& vector, WordPair* to, bool wanted) {
+                           if (wanted) *to = vector;
+                         });
 }
 
 /// Runs a store or an atomic, in one thread.

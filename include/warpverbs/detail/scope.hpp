@@ -40,6 +40,7 @@ WV_HOST_DEVICE constexpr std::uint32_t low_bits(std::uint32_t count) {
 // NOLINTBEGIN(readability-convert-member-functions-to-static): groups share one interface.
 struct Solo {
   static constexpr bool kIsBlock = false;
+  static constexpr std::uint32_t kCopiesAtOnce = 1;
   WV_HOST_DEVICE std::uint32_t rank() const { return 0; }
   WV_HOST_DEVICE std::uint32_t size() const { return 1; }
   WV_HOST_DEVICE void sync() const {}
@@ -64,6 +65,8 @@ template <bool kWholeWarp>
 class Lanes {
  public:
   static constexpr bool kIsBlock = false;
+  /// Each takes 32 registers, which only the library's own kernels can spare.
+  static constexpr std::uint32_t kCopiesAtOnce = 1;
   __device__ Lanes(std::uint32_t rank, std::uint32_t size) : rank_(rank), size_(size) {}
 
   __device__ std::uint32_t rank() const { return rank_; }

@@ -67,6 +67,13 @@ WV_HOST_DEVICE WV_INLINE bool run_jobs(const Team& team, LaneState& state, LaneH
     now &= ~words;
     if (now == 0) continue;
 
+    if constexpr (Team::kCopiesAtOnce > 1) {
+      const std::uint32_t owners = now & shared & team.ballot(is_whole_vectors(header, address));
+      if (owners != 0) {
+        now = (now & ~owners) | run_copies_at_once(team, host, owners, header, address);
+        continue;
+      }
+    }
     const std::uint32_t alone = now & ~shared;
     const std::uint32_t owner = alone != 0 ? team.rank() : lowest_bit(now);
     now &= alone != 0 ? ~alone : now - 1;

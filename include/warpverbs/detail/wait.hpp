@@ -168,10 +168,12 @@ WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, 
   return static_cast<Status>(team.broadcast(static_cast<Word>(status)));
 }
 
-/// A lane that one of the other warps of a waiting block polls.
+/// A lane that one of the other warps of a waiting block polls, until `*word >= target`.
 struct Home {
   std::uint32_t lane = Server::kNoHome;
   LaneHost* host = nullptr;
+  const Word* word = nullptr;
+  Word target = 0;
 };
 
 #ifdef __CUDACC__
@@ -180,10 +182,13 @@ struct Home {
 template <class Team>
 __device__ WV_OUT_OF_LINE void help_until(Team team, GpuState* gpu, const GpuHost* gpu_host,
                                           std::uint32_t lane, Home home, unsigned* over) {
+  const Lookout lookout =
+      home.host != nullptr ? Lookout{home.word, home.target, kPollsInARow} : Lookout::none(gpu);
   // Starting the turn just before the block's own lane makes that the first choice.
   while (team.broadcast(team.rank() == 0 ? atomicOr(over, 0) : 0) == 0) {
     Server server(gpu, gpu_host, home.lane, home.host, lane + kMaxLanesPerGpu - 1);
-    const Served served = server.step(team, peek_pair(&gpu->attention), Lookout::none(gpu));
+    const Served served = server.step(team, peek_pair(&gpu->attention), lookout);
+    if (team.ballot(server.seen() >= lookout.target) != 0) return;
     if (served != Served::jobs && home.host == nullptr) pause_for(256);
   }
 }
