@@ -133,7 +133,7 @@ ibv_mr* add_region(ibv_pd* domain, std::uint64_t address, std::size_t size, int 
 ibv_mr* register_memory(ibv_pd* domain, void* pointer, std::size_t size, int access) {
   const auto address = reinterpret_cast<std::uint64_t>(pointer);
   const MockHost& host = fabric->host;
-  const bool on_gpu = fabric->gpu_addresses.erase(address) != 0;
+  const bool on_gpu = !fabric->gpu_addresses.extract(address).empty();
   const bool written = (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
   if (size == 0 || (written && (access & IBV_ACCESS_LOCAL_WRITE) == 0)) return refuse(EINVAL);
   if (on_gpu) fabric->record.gpu_registrations.emplace_back("peermem");
@@ -147,7 +147,7 @@ ibv_mr* register_dma_buf(ibv_pd* domain, std::uint64_t offset, std::size_t size,
   fabric->record.gpu_registrations.emplace_back("dma-buf");
   if (!fabric->host.takes_dma_buf) return refuse(EOPNOTSUPP);
   if (::fcntl(descriptor, F_GETFD) < 0 || offset % 4096 != address % 4096) return refuse(EINVAL);
-  fabric->gpu_addresses.erase(address);
+  fabric->gpu_addresses.extract(address);
   return add_region(domain, address, size, access, true);
 }
 

@@ -52,7 +52,7 @@ class Fabric {
   std::vector<ibv_device> devices;
   std::map<std::uint32_t, Region> regions;  ///< By local key. The remote key is one more.
   std::map<std::uint32_t, QueuePair> pairs;
-  std::set<std::uint64_t> gpu_addresses;
+  std::multiset<std::uint64_t> gpu_addresses;  ///< Several NICs may be registering the same word.
   std::uint64_t pinned = 0;
   std::uint32_t last_number = 0x100;
 
