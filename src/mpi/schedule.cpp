@@ -16,7 +16,8 @@ namespace {
 
 using Role = Transfer::Role;
 
-constexpr std::size_t kMostFailuresKept = 64;
+/// Of each kind, so that many of one cannot hide another.
+constexpr std::ptrdiff_t kMostFailuresKept = 64;
 
 std::string name_of(const Transfer& transfer) {
   if (transfer.role == Role::exposure) {
@@ -35,7 +36,7 @@ FailurePointer Schedule::take_unreported(bool even_with_request) {
   std::erase_if(failed_, [&](const std::shared_ptr<Transfer>& transfer) {
     if (transfer->reported.load()) return true;
     if (transfer->has_request.load() && !even_with_request) return false;
-    if (!first) first = transfer->failure;
+    if (!first || (first->truncated && !transfer->failure->truncated)) first = transfer->failure;
     return true;
   });
   return first;
@@ -89,7 +90,11 @@ void Schedule::end(Transfer& transfer, FailurePointer cause) {
     transfer.failure = std::move(cause);
     const std::scoped_lock lock(mutex_);
     std::erase_if(failed_, [](const auto& earlier) { return earlier->reported.load(); });
-    if (failed_.size() < kMostFailuresKept) {
+    const auto is_alike = [&](const std::shared_ptr<Transfer>& earlier) {
+      return earlier->has_request.load() == transfer.has_request.load() &&
+             earlier->failure->truncated == transfer.failure->truncated;
+    };
+    if (std::ranges::count_if(failed_, is_alike) < kMostFailuresKept) {
       failed_.push_back(*std::ranges::find(transfer.batch->transfers, &transfer,
                                            &std::shared_ptr<Transfer>::get));
     }
@@ -207,7 +212,8 @@ void Schedule::keep_deadline(Time time) {
   for (const std::shared_ptr<Transfer>& transfer : batches_.front()->transfers) {
     if (transfer->ended.load()) continue;
     return fail(
-        failure_of(fmt::format("timeout: waited {} for {}. Check that the rank starts the matching "
+        failure_of(fmt::format("timeout: waited {}, and the oldest unfinished operation is {}. "
+                               "Check that the rank starts the matching "
                                "operation, or raise WARPVERBS_TIMEOUT",
                                base::format_duration(timeout), name_of(*transfer))));
   }

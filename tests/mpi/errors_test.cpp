@@ -180,6 +180,21 @@ TEST_F(Lost, AMessageThatNeverComesTimesOut) {
   EXPECT_TRUE(is_error(run_ring(), MPI_ERR_OTHER, "timeout: waited"));
 }
 
+TEST_F(Lost, ManyTruncationsDoNotHideAReceiveThatTimesOut) {
+  const Buffer from(16);
+  const Buffer to(8);
+  for (int i = 0; i < 100; ++i) {
+    OK(send(from, rank, 0));
+    OK(receive(to, rank, 0));
+  }
+  OK(receive(to, rank, 1));
+  OK(MPIX_Enqueue_start(queue));
+  int code = MPIX_Enqueue_wait(queue);
+  finish(stream);
+  if (has_streams()) code = MPIX_Enqueue_wait(queue);
+  EXPECT_TRUE(is_error(code, MPI_ERR_OTHER, "timeout: waited"));
+}
+
 TEST_F(Lost, AWindowPassesNothingOnAfterAnEpochTimesOut) {
   const Buffer from(8, 1);
   const Buffer to(8);

@@ -83,6 +83,14 @@ TEST_F(MpiMessages, OutliveTheirDatatypeAndCommunicator) {
 }
 
 TEST_F(MpiMessages, MatchByCommunicatorSourceAndTagAndDoNotOvertake) {
+  if (rank == 0) {  // A child that only one rank makes must not upset how later ones are named.
+    MPI_Group self = MPI_GROUP_NULL;
+    MPI_Comm alone = MPI_COMM_NULL;
+    MPI_Comm_group(MPI_COMM_SELF, &self);
+    MPI_Comm_create_group(comm, self, 0, &alone);
+    MPI_Comm_free(&alone);
+    MPI_Group_free(&self);
+  }
   std::array<MPI_Comm, 5> comms{comm};
   MPI_Comm_dup(comm, &comms[1]);
   MPI_Request duplicating = MPI_REQUEST_NULL;

@@ -155,6 +155,11 @@ TEST_F(MpiWindows, RefuseWhatDoesNotFitTheirEpochs) {
   EXPECT_TRUE(is_error(put(1, rank, 0, 1), MPI_ERR_RMA_SYNC, "not in the group"));
   EXPECT_TRUE(is_error(MPI_Get(memory.bytes, 1, MPI_INT, right, 0, 1, MPI_INT, window),
                        MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Get: this call is not supported"));
+  MPI_Request request = MPI_REQUEST_NULL;
+  EXPECT_TRUE(is_error(MPI_Rput(memory.bytes, 1, MPI_INT, right, 0, 1, MPI_INT, window, &request),
+                       MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Rput"));
+  EXPECT_TRUE(is_error(MPI_Win_lock_all(0, window), MPI_ERR_RMA_SYNC, "stream epoch"));
+  EXPECT_TRUE(is_error(MPI_Win_fence(0, window), MPI_ERR_RMA_SYNC, "stream epoch"));
   EXPECT_TRUE(is_error(MPI_Win_complete(window), MPI_ERR_RMA_SYNC, "MPIX_Win_complete_stream"));
   EXPECT_TRUE(is_error(MPI_Win_free(&window), MPI_ERR_RMA_SYNC, "work pending"));
   OK(MPIX_Win_complete_stream(window, stream));

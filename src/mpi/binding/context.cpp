@@ -12,6 +12,8 @@ using Holder = std::shared_ptr<Context>;
 using Ranks = std::shared_ptr<const std::vector<int>>;
 
 int context_key = MPI_KEYVAL_INVALID;
+/// Open MPI also copies attributes in MPI_Comm_create_group, which not all members call.
+thread_local bool creating_from_group = false;
 
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   hash = (hash ^ value) * 0xbf58476d1ce4e5b9 + 0x9e3779b97f4a7c15;
@@ -22,8 +24,8 @@ std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
 /// MPI calls it for every kind of duplicate, in the same order on all members.
 int duplicate_context(MPI_Comm /*parent*/, int /*keyval*/, void* /*state*/, void* from, void* to,
                       int* keep) {
-  *static_cast<void**>(to) = new Holder((*static_cast<Holder*>(from))->derive());
-  *keep = 1;
+  *keep = creating_from_group ? 0 : 1;
+  if (*keep != 0) *static_cast<void**>(to) = new Holder((*static_cast<Holder*>(from))->derive());
   return MPI_SUCCESS;
 }
 
@@ -155,7 +157,10 @@ int MPI_Comm_create(MPI_Comm parent, MPI_Group group, MPI_Comm* child) {
 }
 
 int MPI_Comm_create_group(MPI_Comm parent, MPI_Group group, int tag, MPI_Comm* child) {
-  return give_context(PMPI_Comm_create_group(parent, group, tag, child), parent, child);
+  wv::mpi::creating_from_group = true;
+  const int code = PMPI_Comm_create_group(parent, group, tag, child);
+  wv::mpi::creating_from_group = false;
+  return give_context(code, parent, child);
 }
 
 int MPI_Intercomm_merge(MPI_Comm parent, int high, MPI_Comm* child) {

@@ -103,7 +103,10 @@ class Call {
     const auto started = [](const Entry& entry) { return entry.request->is_started(); };
     if (!has_others_ && std::ranges::none_of(ours_, started)) return refuse_unstarted(first());
     std::deque<TriggerQueue::Waiting> waiting;
-    for (const Entry& entry : ours_) waiting.emplace_back(*entry.request->queue);
+    // Beside ordinary requests, the caller may not be waiting for ours at all.
+    for (std::size_t i = 0; !has_others_ && i < ours_.size(); ++i) {
+      waiting.emplace_back(*ours_[i].request->queue);
+    }
     for (const Backoff backoff(engine().settings());; pause(backoff)) {
       poll();
       int done = 0;

@@ -176,6 +176,47 @@ int MPI_Win_test(MPI_Win win, int* done) {
   return is_exposed(win) ? misplaced(__func__, win, kEndExposure) : PMPI_Win_test(win, done);
 }
 
+int MPI_Win_fence(int mode, MPI_Win win) {
+  if (is_accessing(win)) return misplaced(__func__, win, kEndAccess);
+  return is_exposed(win) ? misplaced(__func__, win, kEndExposure) : PMPI_Win_fence(mode, win);
+}
+
+int MPI_Win_lock(int type, int rank, int mode, MPI_Win win) {
+  if (is_accessing(win)) return misplaced(__func__, win, kEndAccess);
+  return PMPI_Win_lock(type, rank, mode, win);
+}
+
+int MPI_Win_lock_all(int mode, MPI_Win win) {
+  return is_accessing(win) ? misplaced(__func__, win, kEndAccess) : PMPI_Win_lock_all(mode, win);
+}
+
+int MPI_Rput(const void* from, int count, MPI_Datatype type, int rank, MPI_Aint at,
+             int target_count, MPI_Datatype target_type, MPI_Win win, MPI_Request* request) {
+  if (is_accessing(win)) return unsupported(__func__, win);
+  return PMPI_Rput(from, count, type, rank, at, target_count, target_type, win, request);
+}
+
+int MPI_Rget(void* to, int count, MPI_Datatype type, int rank, MPI_Aint at, int target_count,
+             MPI_Datatype target_type, MPI_Win win, MPI_Request* request) {
+  if (is_accessing(win)) return unsupported(__func__, win);
+  return PMPI_Rget(to, count, type, rank, at, target_count, target_type, win, request);
+}
+
+int MPI_Raccumulate(const void* from, int count, MPI_Datatype type, int rank, MPI_Aint at,
+                    int target_count, MPI_Datatype target_type, MPI_Op op, MPI_Win win,
+                    MPI_Request* request) {
+  if (is_accessing(win)) return unsupported(__func__, win);
+  return PMPI_Raccumulate(from, count, type, rank, at, target_count, target_type, op, win, request);
+}
+
+int MPI_Rget_accumulate(const void* from, int count, MPI_Datatype type, void* to, int to_count,
+                        MPI_Datatype to_type, int rank, MPI_Aint at, int target_count,
+                        MPI_Datatype target_type, MPI_Op op, MPI_Win win, MPI_Request* request) {
+  if (is_accessing(win)) return unsupported(__func__, win);
+  return PMPI_Rget_accumulate(from, count, type, to, to_count, to_type, rank, at, target_count,
+                              target_type, op, win, request);
+}
+
 int MPI_Get(void* to, int count, MPI_Datatype type, int rank, MPI_Aint at, int target_count,
             MPI_Datatype target_type, MPI_Win win) {
   if (is_accessing(win)) return unsupported(__func__, win);
