@@ -64,13 +64,27 @@ class StepList::Packer {
       end_runs();
     }
     waits_ |= is_wait(step);
+    if (is_wait(step)) unguarded_ = used_;
     const bool is_post = step.kind == StepKind::post;
     short_post_ |= is_post;
     long_message_ |=
         step.kind <= StepKind::receive && step.descriptor.size > detail::kBufferPayload;
   }
 
+  /// A failed wait fails the queues of its own launch and of later ones. So those that only earlier
+  /// launches have used are named again at the end.
   void finish() {
+    for (const QueueHandle& queue : std::exchange(unguarded_, {})) {
+      if (find(queue) == WideSteps::kQueues) begin_next();
+      enter(queue);
+    }
+    end_launch();
+  }
+
+ private:
+  static constexpr std::size_t kCell = sizeof(Step);
+
+  void end_launch() {
     end_runs();
     if (steps_.cell_count == 0) return;
     if (!is_narrow()) {
@@ -84,9 +98,6 @@ class StepList::Packer {
     std::memcpy(narrow.cells, steps_.cells, steps_.cell_count * kCell);
     launches_.emplace_back(narrow);
   }
-
- private:
-  static constexpr std::size_t kCell = sizeof(Step);
 
   /// A wait cannot know how much is coming. If it follows short posts, so will their answers be.
   bool is_narrow() const {
@@ -105,6 +116,9 @@ class StepList::Packer {
     const std::uint8_t index = find(queue);
     if (index < steps_.queue_count) return index;
     steps_.queues[steps_.queue_count++] = queue;
+    const auto is_this = [&](const QueueHandle& other) { return other.state == queue.state; };
+    std::erase_if(used_, is_this);
+    std::erase_if(unguarded_, is_this);
     const auto shares_lane = [&](std::uint8_t home) {
       return steps_.queues[home].lane == queue.lane;
     };
@@ -116,7 +130,8 @@ class StepList::Packer {
   }
 
   void begin_next() {
-    finish();
+    end_launch();
+    used_.insert(used_.end(), steps_.queues, steps_.queues + steps_.queue_count);
     if (steps_.queue_count != 0 && (waits_ || link_.state != nullptr)) link_ = steps_.queues[0];
     steps_ = {};
     waits_ = short_post_ = long_message_ = false;
@@ -148,7 +163,9 @@ class StepList::Packer {
 
   std::vector<std::variant<NarrowSteps, WideSteps>>& launches_;
   WideSteps steps_;
-  std::vector<Step*> runs_;  ///< Since the last step that was no post.
+  std::vector<Step*> runs_;             ///< Since the last step that was no post.
+  std::vector<QueueHandle> used_;       ///< By earlier launches, and not by this one.
+  std::vector<QueueHandle> unguarded_;  ///< By none since that of the latest wait began.
   bool waits_ = false;
   bool short_post_ = false;
   bool long_message_ = false;

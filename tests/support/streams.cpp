@@ -282,6 +282,19 @@ TEST_P(Streams, AMissedDeadlineFailsTheSequencesQueuesAndReleasesTheStream) {
   EXPECT_TRUE(no(pair.differences()));
 }
 
+TEST_P(Streams, AMissedDeadlineAlsoFailsTheQueuesOfEarlierLaunches) {
+  StreamPair pair(gpu(), layout());
+  std::vector<decltype(pair.connect_again())> others;
+  Sequence sequence(pair.a.nic);
+  for (int i = 0; i < 26; ++i) {
+    auto& [queue, peer] = others.emplace_back(pair.connect_again());
+    sequence.wait_all(queue);
+  }
+  sequence.wait(pair.a.queue, pair.a.signal(0), 1, 5ms).enqueue(pair.first);
+  pair.drain();
+  for (const auto& [queue, peer] : others) EXPECT_EQ(queue.status(), Status::stream_aborted);
+}
+
 TEST_P(Streams, ADeadPeerReleasesTheStream) {
   Layout impatient = layout();
   impatient.options.peer_timeout = 200ms;
