@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -110,6 +111,40 @@ TEST_F(RequireMapped, RefusesGuardPagesHolesAndRangesThatWrap) {
   EXPECT_THROW(memory::require_mapped(0, 1, false), Error);
   EXPECT_THROW(memory::require_mapped(page(0), kTop, false), Error);
   EXPECT_THROW(memory::require_mapped(kTop - 8, 4, false), Error);
+}
+
+TEST_F(RequireMapped, RefusesPagesPastTheEndOfAFile) {
+  const int file = ::memfd_create("short", 0);
+  ASSERT_EQ(::ftruncate(file, static_cast<off_t>(size)), 0);
+  ASSERT_NE(
+      ::mmap(detail::at_address(page(0)), 2 * size, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0),
+      MAP_FAILED);
+  ::close(file);
+  EXPECT_NO_THROW(memory::require_mapped(page(0), size, false));
+  EXPECT_THAT([&] { memory::require_mapped(page(0), size + 1, false); },
+              ThrowsMessage<Error>(HasSubstr("end of its file")));
+}
+
+TEST_F(RequireMapped, NeedsNoFreeDescriptor) {
+  rlimit usual{};
+  ::getrlimit(RLIMIT_NOFILE, &usual);
+  const auto accepts = [&](std::size_t index, bool writable) {
+    const rlimit none{0, usual.rlim_max};
+    ::setrlimit(RLIMIT_NOFILE, &none);
+    bool accepted = true;
+    try {
+      memory::require_mapped(page(index), size, writable);
+    } catch (const Error&) {
+      accepted = false;
+    }
+    ::setrlimit(RLIMIT_NOFILE, &usual);
+    return accepted;
+  };
+  EXPECT_TRUE(accepts(0, true));
+  EXPECT_TRUE(accepts(1, false));
+  EXPECT_FALSE(accepts(1, true));
+  EXPECT_FALSE(accepts(2, false));
+  EXPECT_FALSE(accepts(3, false));
 }
 
 TEST(OverlapFilter, NeverMissesAnOverlapThatBruteForceFinds) {
