@@ -35,6 +35,12 @@ void set_variable(const char* name, const std::string& value) {
 
 void set_default(const char* name, const char* value) { set_variable(name, variable(name, value)); }
 
+void set_default_option(const char* name, const std::string& option, const char* value) {
+  const std::string others = variable(name);
+  if (others.find(option) != std::string::npos) return;
+  set_variable(name, option + '=' + value + (others.empty() ? "" : ":" + others));
+}
+
 void prepare_environment() {
   // The user's come first: a sanitizer's runtime must, and a tracer wraps what follows it.
   std::string preload = variable("LD_PRELOAD");
@@ -46,10 +52,9 @@ void prepare_environment() {
   set_variable("LD_PRELOAD", preload);
 
   // Otherwise any preloaded library aborts a program built with gcc's AddressSanitizer.
-  const std::string asan = variable("ASAN_OPTIONS");
-  if (asan.find("verify_asan_link_order") == std::string::npos) {
-    set_variable("ASAN_OPTIONS", "verify_asan_link_order=0" + (asan.empty() ? "" : ":" + asan));
-  }
+  set_default_option("ASAN_OPTIONS", "verify_asan_link_order", "0");
+  // ThreadSanitizer sees the NIC's copies but not its atomics, and would take each for a race.
+  set_default_option("TSAN_OPTIONS", "ignore_noninstrumented_modules", "1");
   // NCCL's kernels do not move data for the NIC, so NCCL must stage through host memory.
   set_default("NCCL_NET_GDR_LEVEL", "LOC");
   // NCCL 2.28 crashes while it looks for GPU-initiated networking on any device but NVIDIA's own.

@@ -195,9 +195,11 @@ link::Route Adapter::route_to(const ibv_ah_attr& vector, std::uint32_t peer_numb
   if (is_multicast(peer)) peer = group_of(vector.grh.dgid, ip_.is_v4());
   require(peer.is_v4() == ip_.is_v4() && (peer.is_unicast() || is_multicast(peer)),
           "dgid is no address of the family that this NIC has");
+  errno = 0;
   try {
     if (!is_multicast(peer)) link::route_mtu(path_->interface(), peer);
   } catch (const Error& error) {
+    require(errno != EMFILE, "the process has no free file descriptor", EMFILE);
     warn(error.what());
     refuse(ENETUNREACH, "there is no route to dgid");
   }

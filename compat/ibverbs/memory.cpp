@@ -237,7 +237,7 @@ WV_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, std::s
     if (moves) {
       wanted.address = reinterpret_cast<std::uint64_t>(addr);
       wanted.size = length;
-      if (wanted.iova != 0) wanted.iova = wanted.address;
+      wanted.iova = wanted.address;  // As libibverbs tells the kernel.
     }
     if (changes_access) set_access(wanted, access);
     region.change(wanted, (flags & IBV_REREG_MR_CHANGE_PD) != 0

@@ -110,6 +110,9 @@ transport::SendAttributes sending(const ibv_qp_attr& all, std::uint32_t window) 
           .window = window};
 }
 
+/// 41 ms. Retries that stayed closer together than `WARPVERBS_SPIN` would keep two cores busy.
+constexpr std::uint8_t kLongestRnrTimer = 24;
+
 transport::Adjustment adjustment(const QueuePair& pair, const ibv_qp_attr& all, bool retries) {
   transport::Adjustment change{rights_in(all.qp_access_flags), queue_key_of(pair, all),
                                all.min_rnr_timer, all.max_dest_rd_atomic};
@@ -144,7 +147,8 @@ void step(QueuePair& pair, nic::Lane& lane, ibv_qp_state from, ibv_qp_state to,
                                 .first_psn = wire::Psn(all.rq_psn),
                                 .mtu = mtu_of(pair, all),
                                 .max_reads = all.max_dest_rd_atomic,
-                                .rnr_timer = all.min_rnr_timer});
+                                .rnr_timer = all.min_rnr_timer,
+                                .longest_rnr_timer = kLongestRnrTimer});
   } else if (from == IBV_QPS_RTR) {
     transport.ready_to_send(sending(all, window_for(pair, all, lane.link())));
   } else if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {

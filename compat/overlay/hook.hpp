@@ -14,13 +14,17 @@
     static std::atomic<void*> found;                                                              \
     return reinterpret_cast<decltype(&hook_##name)>(::wv::overlay::next(#name, found));           \
   }                                                                                               \
+  __attribute__((constructor)) void find_##name() {                                               \
+    if (next_##name() == nullptr) ::dlerror(); /* NOLINT(concurrency-mt-unsafe) */                \
+  }                                                                                               \
   }                                                                                               \
   result hook_##name parameters
 
 namespace wv::overlay {
 
-/// The function that `name` would be without this library. It is found on first use, since other
-/// libraries' constructors may run before ours.
+/// The function that `name` would be without this library. It is found at load, since a
+/// later `dlsym` would erase the program's `dlerror` and can hang a sanitizer's report; or before
+/// that, if another library's constructor calls it.
 inline void* next(const char* name, std::atomic<void*>& found) {
   void* function = found.load(std::memory_order_relaxed);
   if (function == nullptr) {

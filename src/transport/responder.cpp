@@ -221,7 +221,9 @@ Responder::Verdict Responder::begin_atomic_write(const wire::Packet& packet) {
 
 void Responder::answer_not_ready(Time now) {
   const ReceiveAttributes& attributes = context_.receive;
-  const std::uint32_t longest = std::max(attributes.rnr_timer, attributes.longest_rnr_timer);
+  // Code 0 is the longest of all.
+  const std::uint32_t longest =
+      attributes.rnr_timer == 0 ? 0 : std::max(attributes.rnr_timer, attributes.longest_rnr_timer);
   const std::uint32_t timer = std::min(attributes.rnr_timer + rnr_naks_in_a_row_, longest);
   if (timer < longest) ++rnr_naks_in_a_row_;
   nak_outstanding_ = true;  // The packets behind this one are no new gap.

@@ -221,6 +221,18 @@ TEST_F(Process, WakesForNothingWhileIdle) {
   }));
 }
 
+TEST_F(Process, MostlySleepsWhileASendWaitsForItsReceive) {
+  const auto [from, to] = connect();
+  ASSERT_EQ(post(from, work(IBV_WR_SEND)), 0);
+  EXPECT_TRUE(eventually([] {
+    const std::clock_t time = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    return std::clock() - time < CLOCKS_PER_SEC / 40;
+  }));
+  ASSERT_EQ(receive(to), 0);
+  EXPECT_EQ(next(sent).status, IBV_WC_SUCCESS);
+}
+
 #endif
 
 TEST_F(Process, AThreadIsCancelledOnlyWhereItWaitsForAnEvent) {

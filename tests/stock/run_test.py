@@ -16,6 +16,24 @@ int main(void) {
   ibv_free_device_list(list);
 }
 """
+RACE = """
+#include <pthread.h>
+#include <unistd.h>
+int shared;
+void* change(void* nothing) { ++shared; return nothing; }
+int main(void) {
+  pthread_t thread;
+  pthread_create(&thread, 0, change, 0);
+  usleep(100000);
+  change(0);
+  return pthread_join(thread, 0);
+}
+"""
+KEEPS_DLERROR = """
+#include <dlfcn.h>
+#include <unistd.h>
+int main(void) { return dlopen("no-such-library", RTLD_NOW) || access("/", F_OK) || !dlerror(); }
+"""
 
 
 class Run(StockTest):
@@ -64,6 +82,15 @@ class Run(StockTest):
     def test_a_program_built_with_address_sanitizer_runs(self) -> None:
         program = self.compile(LIST_DEVICES, "-fsanitize=address", "-libverbs")
         self.assertEqual(self.start(program).finish(), "wv0\n")
+
+    def test_thread_sanitizer_reports_a_race_and_leaves_the_nic_alone(self) -> None:
+        racer = self.start(self.compile(RACE, "-fsanitize=thread", "-pthread"))
+        self.assert_refused(racer, 66, "data race")
+        options = self.start("printenv TSAN_OPTIONS", TSAN_OPTIONS="verbosity=0").finish()
+        self.assertEqual(options, "ignore_noninstrumented_modules=1:verbosity=0\n")
+
+    def test_the_program_keeps_its_dlerror(self) -> None:
+        self.start(self.compile(KEEPS_DLERROR)).finish()
 
     def test_what_cannot_work_is_explained(self) -> None:
         self.assert_refused(self.start("no-such-program"), 127, "not found in PATH")
