@@ -29,10 +29,27 @@ __device__ void await_earlier_kernels() {
 #endif
 }
 
+/// Arguments come through a cache that is cold at each launch. Asked for together and while the
+/// kernel before ends, they cost one miss in place of one for each step.
+template <class Steps>
+__device__ void warm(const Steps& steps) {
+  constexpr unsigned kLine = 64;
+  constexpr unsigned kLines = sizeof steps / kLine;
+  constexpr unsigned kLinesPerWarp = (kLines + Steps::kWarps - 1) / Steps::kWarps;
+  const auto* words = reinterpret_cast<const unsigned*>(&steps);
+  unsigned any = 0;
+#pragma unroll
+  for (unsigned i = 0; i < kLinesPerWarp; ++i) {
+    any |= words[min(i * Steps::kWarps + threadIdx.x / 32, kLines - 1) * kLine / sizeof *words];
+  }
+  if (any == 1) __nanosleep(0);  // Harmless, and it keeps the compiler from dropping the loads.
+}
+
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(32)
     warpverbs_narrow_steps(const __grid_constant__ NarrowSteps steps) {
+  warm(steps);
   await_earlier_kernels();
   StepRunner(wv::detail::Lanes<true>(threadIdx.x, 32), steps).run();
 }
@@ -40,6 +57,7 @@ extern "C" __global__ void __launch_bounds__(32)
 /// Fewer registers would spill, and every acquire drops the spilled ones from the cache.
 extern "C" __global__ void __launch_bounds__(32 * WideSteps::kWarps, 1)
     warpverbs_wide_steps(const __grid_constant__ WideSteps steps) {
+  warm(steps);
   await_earlier_kernels();
   StepRunner(WideBlock(), steps).run();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace wv::memory {
 namespace {
@@ -74,7 +75,7 @@ bool JobQueue::has_room(std::uint32_t jobs, Priority priority) const {
 JobId JobQueue::post(const JobEntry& job) {
   JobEntry entry = job;
   entry.seal(JobEntry::lap(posted_, kJobs));
-  entry.store(host_->jobs[posted_ % kJobs]);
+  entry.store(held_index_ == posted_ ? held_ : host_->jobs[posted_ % kJobs]);
   floors_[posted_] = floor_;
   return ++posted_;
 }
@@ -142,7 +143,17 @@ std::optional<Staging> JobQueue::take_staging() {
   return staging;
 }
 
+void JobQueue::hold_next() {
+  if (idle()) held_index_ = posted_;
+}
+
+void JobQueue::release_held() {
+  const std::optional<JobId> index = std::exchange(held_index_, std::nullopt);
+  if (index && *index != posted_) held_.store(host_->jobs[*index % kJobs]);
+}
+
 void JobQueue::announce() {
+  release_held();
   if (announced_ == posted_) return;
   announced_ = posted_;
   detail::publish(posted_word_, posted_);
@@ -160,7 +171,8 @@ bool JobQueue::collect() {
 
 bool JobQueue::touches(JobId index, std::uint64_t address, std::uint64_t size) const {
   JobEntry entry{};
-  return entry.load(host_->jobs[index % kJobs], JobEntry::lap(index, kJobs)) &&
+  return entry.load(held_index_ == index ? held_ : host_->jobs[index % kJobs],
+                    JobEntry::lap(index, kJobs)) &&
          entry.words[1] - address < size;
 }
 
@@ -172,6 +184,7 @@ JobId JobQueue::last_touching(std::uint64_t address, std::uint64_t size) const {
 }
 
 void JobQueue::cancel(std::uint64_t address, std::uint64_t size) {
+  release_held();
   for (JobId index = retired_; index < posted_; ++index) {
     if (!touches(index, address, size)) continue;
     detail::Word* header = host_->jobs[index % kJobs].words;

@@ -60,6 +60,9 @@ class JobQueue {
   /// Call once the packets that point into staging buffers have been sent.
   void recycle() { reusable_ = spare_.size(); }
 
+  /// Keeps the next job from the GPU until `announce`, if the GPU is waiting for it. The GPU then
+  /// finds those after it in the same look, which spares it a whole claim.
+  void hold_next();
   /// Lets GPU code that scans the lanes see the jobs begun so far.
   void announce();
   /// Learns of finished jobs. Returns whether there were any.
@@ -88,6 +91,7 @@ class JobQueue {
   detail::JobOrder note_write(std::uint64_t address, std::uint32_t size);
   JobId store(std::uint64_t address, std::span<const std::byte> bytes);
   JobId post(const detail::JobEntry& job);
+  void release_held();
   bool touches(JobId index, std::uint64_t address, std::uint64_t size) const;
   std::uint64_t inbound_used() const;
   std::byte* inbound_at(std::uint64_t position) const;
@@ -100,6 +104,8 @@ class JobQueue {
   JobId posted_ = 0;
   JobId retired_ = 0;
   JobId announced_ = 0;
+  std::optional<JobId> held_index_;
+  detail::JobEntry held_{};
   OverlapFilter overlaps_;
   std::array<Written, detail::kMostJobsPerClaim> recent_{};  ///< All that can share a claim.
 

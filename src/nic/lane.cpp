@@ -146,6 +146,7 @@ bool Lane::receive(Time now) {
     const link::UdpLink::Received received = link_->receive(pinned.empty() ? buffer_ : pinned);
     if (received.bytes == 0) break;
     if (!pinned.empty()) jobs_.received(received.bytes);
+    jobs_.hold_next();
     dispatch(received.arrivals, now);
     jobs_.announce();
     packets += std::max<std::size_t>(received.arrivals.size(), 1);

@@ -13,8 +13,7 @@ constexpr std::uint32_t kIpv4Bytes = 20;
 constexpr std::uint32_t kDontFragment = 0x4000;
 
 void write_ipv4(std::byte* to, const Envelope& envelope, std::uint32_t udp_size) {
-  store(to,
-        0x45000000U | std::uint32_t{envelope.traffic_class} << 16 | (kIpv4Bytes + udp_size));
+  store(to, 0x45000000U | std::uint32_t{envelope.traffic_class} << 16 | (kIpv4Bytes + udp_size));
   store(to + 4, std::uint32_t{envelope.ip_id} << 16 | kDontFragment);
   store(to + 8, std::uint32_t{envelope.hop_limit} << 24 | kUdp << 16);
   std::memcpy(to + 12, &envelope.source.bytes[12], 4);

@@ -53,7 +53,13 @@ class JobReader {
   WV_HOST_DEVICE WV_INLINE bool poll(JobEntry& job) {
     if (by_word_) return poll_words();
     const Word index = first_ + team_.rank();
-    arrived_ = team_.ballot(job.load(host_->jobs[index % kJobs], JobEntry::lap(index, kJobs)));
+    const Word lap = JobEntry::lap(index, kJobs);
+    if constexpr (Team::kCopiesAtOnce > 1) {
+      load_in_lines(job);
+      arrived_ = team_.ballot(job.accept(lap));
+    } else {
+      arrived_ = team_.ballot(job.load(host_->jobs[index % kJobs], lap));
+    }
     return (arrived_ & 1) != 0;
   }
 
@@ -109,10 +115,10 @@ class JobReader {
     return count;
   }
 
-  /// After a poll that found a job: if that is a whole packet, more of its message are likely to
-  /// follow, and a wide look now costs less than another claim.
+  /// After a poll that found a job: if it could not show them all, a wide look now costs less than
+  /// another claim.
   WV_HOST_DEVICE WV_INLINE void look_further(JobEntry& job) {
-    if (!by_word_ || JobHeader(team_.broadcast(word_)).size() < kShortestFullPacket) return;
+    if (!by_word_ || arrived_ != ~0U) return;
     by_word_ = false;
     poll(job);
   }
@@ -131,7 +137,29 @@ class JobReader {
 
  private:
   static constexpr std::uint32_t kWords = 8;
-  static constexpr std::uint32_t kShortestFullPacket = 1024;  ///< On Ethernet.
+
+  /// A warp loads whole cache lines and then deals the words out. That takes more registers than a
+  /// job for each thread, and a quarter of the reads over the bus.
+  WV_HOST_DEVICE WV_INLINE void load_in_lines(JobEntry& job) const {
+    constexpr std::uint32_t kPairs = kWords / 2;
+    constexpr std::uint32_t kJobsInLoad = 32 / kPairs;
+    WordPair held[kPairs];  // NOLINT(*-avoid-c-arrays)
+    WV_UNROLL
+    for (std::uint32_t load = kPairs; load-- > 0;) {
+      const Word index = first_ + load * kJobsInLoad + team_.rank() / kPairs;
+      const Word* words = host_->jobs[index % kJobs].words + team_.rank() % kPairs * 2;
+      held[load] = load == 0 ? acquire_pair(words) : peek_pair(words);
+    }
+    WV_UNROLL
+    for (std::uint32_t load = 0; load < kPairs; ++load) {
+      WV_UNROLL
+      for (std::uint32_t i = 0; i < kWords; ++i) {
+        const Word word = team_.broadcast(i % 2 == 0 ? held[load].low : held[load].high,
+                                          team_.rank() % kJobsInLoad * kPairs + i / 2);
+        if (team_.rank() / kJobsInLoad == load) job.words[i] = word;
+      }
+    }
+  }
 
   WV_HOST_DEVICE WV_INLINE bool poll_words() {
     const Word index = first_ + team_.rank() / kWords;

@@ -24,9 +24,8 @@ WV_HOST_DEVICE T* at_address(Word address) {
 
 /// Each thread takes every `kStride`th vector. A constant stride makes the addresses immediates,
 /// which saves the caller's kernel many registers.
-template <Source kSource, std::uint32_t kStride>
+template <Source kSource, int kInFlight, std::uint32_t kStride>
 __device__ WV_INLINE void copy_vectors(WordPair* to, const WordPair* from, int count) {
-  constexpr int kInFlight = kSource == Source::caller ? 4 : 8;
   WV_NO_UNROLL
   for (; count > 0; count -= kInFlight * kStride) {
     WordPair held[kInFlight];
@@ -49,7 +48,7 @@ __device__ WV_INLINE void copy_vectors(WordPair* to, const WordPair* from, int c
 
 /// Thread `rank` of `threads` copies its share. It is fast when `to` and `from` have the same
 /// offset within 16 bytes, which the callers arrange, and right in any case.
-template <Source kSource>
+template <Source kSource, int kInFlight = 8>
 WV_HOST_DEVICE WV_INLINE void copy([[maybe_unused]] std::uint32_t rank,
                                    [[maybe_unused]] std::uint32_t threads, std::byte* to,
                                    const std::byte* from, std::uint32_t size) {
@@ -69,10 +68,11 @@ WV_HOST_DEVICE WV_INLINE void copy([[maybe_unused]] std::uint32_t rank,
   if (threads < 32) {
     const std::uint32_t share = (vectors + threads - 1) / threads;
     const int left = static_cast<int>(vectors - rank * share);
-    copy_vectors<kSource, 1>(wide_to + rank * share, wide_from + rank * share,
-                             min(left, static_cast<int>(share)));
+    copy_vectors<kSource, kInFlight, 1>(wide_to + rank * share, wide_from + rank * share,
+                                        min(left, static_cast<int>(share)));
   } else if (rank < 32) {
-    copy_vectors<kSource, 32>(wide_to + rank, wide_from + rank, static_cast<int>(vectors - rank));
+    copy_vectors<kSource, kInFlight, 32>(wide_to + rank, wide_from + rank,
+                                         static_cast<int>(vectors - rank));
   }
 #else
   std::memcpy(to, from, size);

@@ -105,9 +105,10 @@ WV_HOST_DEVICE WV_INLINE std::uint32_t run_copies_at_once(const Team& team, Lane
     }
     return left;
   };
-  for_each_vector(inbound ? pinned : address, [](WordPair& vector, WordPair* from, bool wanted) {
-    vector = {};
-    if (wanted) vector = peek_pair(&from->low);
+  // The compiler would wait for each load that is conditional, so an unwanted one reads GPU memory.
+  const auto* harmless = at_address<WordPair>(team.broadcast(address, lowest_bit(owners)));
+  for_each_vector(inbound ? pinned : address, [=](WordPair& vector, WordPair* from, bool wanted) {
+    vector = peek_pair(&(wanted ? from : harmless)->low);
   });
   return for_each_vector(inbound ? address : pinned,
                          [](WordPair& vector, WordPair* to, bool wanted) {

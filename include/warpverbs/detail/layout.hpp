@@ -58,10 +58,7 @@ struct alignas(kWords * 8) Entry {
       words[i - 2] = pair.low;
       words[i - 1] = pair.high;
     }
-    Word wrong = 0;
-    WV_UNROLL
-    for (const Word word : words) wrong |= word ^ lap;
-    unseal();
+    return accept(lap);
 #else
     const Word first = words[0] = acquire(shared.words);
     Word wrong = first ^ lap;
@@ -71,7 +68,16 @@ struct alignas(kWords * 8) Entry {
       wrong |= bare;
       words[i] = bare | ((first << i) & kTop);
     }
+    return (wrong & kTop) == 0;
 #endif
+  }
+
+  /// As `load`, for words that have been copied already.
+  WV_HOST_DEVICE bool accept(Word lap) {
+    Word wrong = 0;
+    WV_UNROLL
+    for (const Word word : words) wrong |= word ^ lap;
+    unseal();
     return (wrong & kTop) == 0;
   }
 

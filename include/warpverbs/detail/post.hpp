@@ -74,7 +74,8 @@ class Draft {
                                       Word slot) const {
     if (carriage_ != Carriage::staged) return;
     std::byte* to = queue.lane_host->payloads[slot % kSlots].bytes + source_ % 16;
-    copy<Source::caller>(group.rank(), group.size(), to, at_address(source_), size_);
+    constexpr int kInFlight = Group::kCopiesAtOnce > 1 ? 8 : 4;  // The registers are the caller's.
+    copy<Source::caller, kInFlight>(group.rank(), group.size(), to, at_address(source_), size_);
   }
 
   template <class Team>

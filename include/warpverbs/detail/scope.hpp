@@ -103,6 +103,7 @@ class Lanes {
 
 struct Block {
   static constexpr bool kIsBlock = true;
+  static constexpr std::uint32_t kCopiesAtOnce = 1;
   __device__ std::uint32_t rank() const {
     return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
   }
