@@ -26,12 +26,14 @@ class Warpverbs final : public Exchange {
     const std::size_t stripe = size / queues;
     for (const int next : {1, 0}) {
       wv::Sequence& sequence = turns_.emplace_back(nic_);
-      const wv::RemoteSignal arrived(peer.subspan(Relay::signal(next)));
+      const std::size_t signal = Relay::inbox(next) + size;
+      const wv::RemoteSignal arrived(peer.subspan(signal));
+      const wv::Extras count = queues == 1 ? wv::then_set(arrived, 1) : wv::then_add(arrived, 1);
       for (int i = 0; i < queues; ++i) {
         sequence.write(queues_[i], peer.subspan(Relay::inbox(next) + i * stripe),
-                       region_.span(Relay::kOutbox + i * stripe, stripe), wv::then_add(arrived, 1));
+                       region_.span(Relay::kOutbox + i * stripe, stripe), count);
       }
-      sequence.consume(queues_[0], region_.signal(Relay::signal(next)), queues).wait_sources();
+      sequence.consume(queues_[0], region_.signal(signal), queues).wait_sources();
     }
   }
 

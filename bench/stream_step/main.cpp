@@ -124,7 +124,7 @@ class Bench {
   }
 
   std::unique_ptr<Exchange> make(const Row& row) const {
-    relay_.reset();
+    relay_.reset(row.size);
     MPI_Barrier(MPI_COMM_WORLD);
     if (row.contender == Contender::nccl) return nccl_->exchange(relay_, row.size);
     if (row.contender == Contender::mpi) return staged_mpi_exchange(relay_, row.size);

@@ -17,9 +17,9 @@ Word first_word(int rank) { return static_cast<Word>(rank + 1) << 40; }
 
 }  // namespace
 
-void Relay::reset() const {
+void Relay::reset(std::size_t size) const {
   std::vector<Word> words(kBytes / sizeof(Word));
-  std::iota(words.begin(), words.begin() + kLarge / sizeof(Word), first_word(rank_));
+  std::iota(words.begin(), words.begin() + size / sizeof(Word), first_word(rank_));
   check(cudaMemcpyAsync(at(0), words.data(), kBytes, cudaMemcpyHostToDevice, stream()));
   check(cudaStreamSynchronize(stream()));
 }

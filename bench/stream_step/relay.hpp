@@ -12,14 +12,13 @@ inline constexpr std::size_t kSmall = 64;
 inline constexpr std::size_t kLarge = 65536;
 
 /// The GPU memory and stream of one rank. Two inboxes take turns, since the peer may be one step
-/// ahead. Each has a signal.
+/// ahead. A signal follows the data in each.
 class Relay {
  public:
-  static constexpr std::size_t kSignals = 3 * kLarge;
-  static constexpr std::size_t kBytes = kSignals + 256;
-  static constexpr std::size_t kOutbox = 2 * kLarge;
-  static constexpr std::size_t inbox(int turn) { return turn * kLarge; }
-  static constexpr std::size_t signal(int turn) { return kSignals + turn * std::size_t{128}; }
+  static constexpr std::size_t kBox = kLarge + 256;
+  static constexpr std::size_t kBytes = 3 * kBox;
+  static constexpr std::size_t kOutbox = 2 * kBox;
+  static constexpr std::size_t inbox(int turn) { return turn * kBox; }
 
   explicit Relay(int rank) : rank_(rank) {}
 
@@ -31,7 +30,7 @@ class Relay {
   }
 
   /// Gives inbox 0 its first words, and clears everything else.
-  void reset() const;
+  void reset(std::size_t size) const;
   /// Launches the kernel, from this turn's inbox to the outbox.
   void add_one(int turn, std::size_t size) const;
   /// What is wrong with inbox 0 after an even number of steps, or nothing.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "nic/work_source.hpp"
@@ -25,7 +26,8 @@ constexpr std::uint64_t completed_by(std::uint64_t id) { return id >> 2; }
 ///
 /// On the wire `then_set` is an 8-byte write and `then_add` a fetch-add, so any RoCE peer can be
 /// signalled. A signal between two writes breaks their batch; so when short writes that signal the
-/// same word are ready together, they go first and one signal follows for all of them.
+/// same word are ready together, they go first and one signal follows for all of them. And a
+/// `then_set` of the word right behind a short write goes in that write's packet.
 template <class QueuePair>
 class Submitter {
  public:
@@ -37,7 +39,7 @@ class Submitter {
  private:
   bool submit_receives(WorkList& list, Origin origin);
   bool submit_sends(WorkList& list, Origin origin);
-  void post_operation(const Posted& posted, std::uint64_t id);
+  void post_operation(const Posted& posted, std::uint64_t id, bool with_signal = false);
   void post_signal(Posted& posted, std::uint64_t id);
   void post(const transport::SendRequest& request);
 
@@ -64,6 +66,16 @@ inline bool share_signal(const detail::Descriptor& first, const detail::Descript
          first.signal_action == second.signal_action &&
          first.signal_address == second.signal_address && first.signal_key == second.signal_key &&
          first.remote_key == second.remote_key && first.local_key == second.local_key;
+}
+
+/// Known bounds say that the peer is warpverbs. The smallest MTU holds the data and the word.
+inline bool can_carry_signal(const Posted& posted) {
+  static_assert(kMaxInlineSize <= 256);
+  const detail::Descriptor& operation = posted.descriptor;
+  return operation.signal_action == SignalAction::set && posted.holds_payload &&
+         operation.signal_address == operation.remote_address + operation.size &&
+         operation.signal_key == operation.remote_key && can_share_signal(operation) &&
+         operation.size != 0 && operation.size <= kMaxInlineSize - sizeof operation.signal_value;
 }
 
 inline transport::Verb verb_of(OperationKind kind) {
@@ -112,6 +124,14 @@ bool Submitter<QueuePair>::submit_sends(WorkList& list, Origin origin) {
     Posted& entry = list.entries[list.taken++];
     const detail::Descriptor& operation = entry.descriptor;
     const std::uint64_t id = request_id(origin, list.taken);
+    // A device may store the bytes of a packet in any order.
+    if (std::is_same_v<QueuePair, transport::QueuePair> && can_carry_signal(entry) &&
+        !unfenced_read_) {
+      entry.append_signal();
+      post_operation(entry, id, true);
+      sharers = 0;
+      continue;
+    }
     if (operation.operation != OperationKind::signal) post_operation(entry, id);
     if (operation.signal_action == SignalAction::none) continue;
 
@@ -130,18 +150,20 @@ bool Submitter<QueuePair>::submit_sends(WorkList& list, Origin origin) {
 }
 
 template <class QueuePair>
-void Submitter<QueuePair>::post_operation(const Posted& posted, std::uint64_t id) {
+void Submitter<QueuePair>::post_operation(const Posted& posted, std::uint64_t id,
+                                          bool with_signal) {
   const detail::Descriptor& operation = posted.descriptor;
   if (operation.fence) unfenced_read_ = false;
   if (operation.operation == OperationKind::read) unfenced_read_ = true;
   post({.id = id,
         .verb = verb_of(operation.operation),
-        .signalled = operation.signal_action == SignalAction::none,
+        .signalled = with_signal || operation.signal_action == SignalAction::none,
         .fence = operation.fence,
         .has_immediate = operation.has_immediate,
         .split = operation.bounds_known,
         .refusal = detail::refusal_in(operation),
         .unhurried = operation.from_stream,
+        .ends_in_signal = with_signal,
         .immediate = operation.immediate,
         .local = posted.buffers(),
         .remote_address = operation.remote_address,

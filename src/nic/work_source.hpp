@@ -10,6 +10,7 @@
 
 #include "base/ring.hpp"
 #include "transport/work.hpp"
+#include "warpverbs/detail/copy.hpp"
 #include "warpverbs/detail/receive_result.hpp"
 #include "warpverbs/queue_info.hpp"
 
@@ -42,6 +43,15 @@ struct Posted {
     static_assert(sizeof(transport::Segment) * kMaxSegments >= kMaxInlineSize);
     void* room = &segments[1];
     if (descriptor.size != 0) std::memcpy(room, payload, descriptor.size);
+    point_at(room);
+  }
+
+  /// For a payload that it holds, of up to `kMaxInlineSize` bytes with the word.
+  void append_signal() {
+    auto* room = reinterpret_cast<std::byte*>(&segments[1]);
+    std::memmove(room, detail::at_address(segments[0].address), descriptor.size);
+    std::memcpy(room + descriptor.size, &descriptor.signal_value, sizeof descriptor.signal_value);
+    segments[0].size += sizeof descriptor.signal_value;
     point_at(room);
   }
 

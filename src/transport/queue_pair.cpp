@@ -291,8 +291,8 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   // Responses follow requests, so that an acknowledgement is the short last packet of their batch.
   const bool with_request = requests.packets() != 0;
   if (with_request) roles.ack_delay.on_request_sent();
-  if (!prompt && (with_request || !roles.retirer.has_due() || !roles.retirer.can_wait() ||
-                  !roles.ack_delay.should_wait(now))) {
+  if (!prompt && (!roles.retirer.has_due() || !roles.retirer.can_wait() ||
+                  !roles.ack_delay.should_wait(now, with_request, roles.retirer.lone_ack()))) {
     const Status status = roles.retirer.transmit(responses, now);
     roles.ack_delay.on_released(responses.packets() != 0 && !with_request);
     if (status != Status::ok) on_refusal(status);

@@ -137,6 +137,7 @@ void Requester::adapt(Turn& turn, const SendRequest& request, wire::Headers& hea
   // Rule: only a packet that completes a receive can be solicited.
   headers.solicited =
       request.solicited && traits.last && (request.verb == Verb::send || request.has_immediate);
+  headers.solicited |= request.ends_in_signal;  // On a plain write the bit has no other use.
   if (request.invalidates && traits.last) {
     headers.opcode =
         traits.first ? wire::Opcode::send_only_invalidate : wire::Opcode::send_last_invalidate;

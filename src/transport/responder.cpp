@@ -148,9 +148,27 @@ Responder::Verdict Responder::place_write(const wire::Packet& packet, const Mess
   if (traits.immediate && receives_.current() == nullptr) return Verdict::not_ready;
 
   if (traits.first && memory::is_signal_word(at.address, size)) return place_word(packet, at);
+  if (packet.headers.solicited && packet.headers.opcode == wire::Opcode::write_only && size > 8 &&
+      (at.address + size) % 8 == 0) {
+    return place_with_signal(packet, at);
+  }
   Pieces pieces;
   pieces.add(at, size);
   return place(pieces, packet.payload);
+}
+
+/// If only the word finds no room, the retry places the same data again, still before it.
+Responder::Verdict Responder::place_with_signal(const wire::Packet& packet, memory::Location at) {
+  const auto size = static_cast<std::uint32_t>(packet.payload.size() - 8);
+  Pieces pieces;
+  pieces.add(at, size);
+  const Verdict verdict = place(pieces, packet.payload.first(size));
+  if (verdict != Verdict::accepted) return verdict;
+  wire::Packet word = packet;
+  word.headers.address += size;
+  word.payload = packet.payload.last(8);
+  at.address += size;
+  return place_word(word, at);
 }
 
 /// Stores a word whole, and after all that came before it.

@@ -55,6 +55,7 @@ class Responder {
   Verdict place_send(const wire::Packet& packet, const Message& message);
   Verdict place_and_invalidate(const wire::Packet& packet, const Message& message);
   Verdict place_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing);
+  Verdict place_with_signal(const wire::Packet& packet, memory::Location at);
   Verdict place_word(const wire::Packet& packet, memory::Location at);
   Verdict place_write(const wire::Packet& packet, const Message& message);
   Verdict place(const Pieces& pieces, std::span<const std::byte> payload);

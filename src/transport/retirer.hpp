@@ -88,6 +88,10 @@ class Retirer {
   bool waits_to_answer() const { return answers_.waiting().has_value(); }
   /// Whether all that is due is short and routine, so that it could ride behind a request.
   bool can_wait() const;
+  /// The number in the acknowledgement that is due, if nothing else is.
+  std::optional<wire::Psn> lone_ack() const {
+    return due_ && !waits_to_answer() ? std::optional(due_->psn) : std::nullopt;
+  }
 
  private:
   struct Acknowledgement {

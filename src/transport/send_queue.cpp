@@ -41,7 +41,7 @@ Status admit(const Context& context, Work& work) {
   const SendRequest& request = work.request;
   if (request.refusal != Status::ok) return request.refusal;
   if (!context.reliable() || request.verb >= Verb::atomic_write || request.solicited ||
-      request.invalidates) [[unlikely]] {
+      request.ends_in_signal || request.invalidates) [[unlikely]] {
     if (const Status status = admit_special(context, work); status != Status::ok) return status;
   }
   const std::uint64_t size = request.local.size();

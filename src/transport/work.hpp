@@ -64,8 +64,10 @@ struct SendRequest {
   Status refusal = Status::ok;  ///< Otherwise the request only fails, in its turn, with this.
   bool solicited = false;
   bool invalidates = false;  ///< A reliable send that invalidates the peer's key in `immediate`.
-  /// The poster takes so long to answer the peer that acknowledgements had better not wait for it.
+  /// The poster is slow to answer the peer, so acknowledgements do not wait to ride behind it.
   bool unhurried = false;
+  /// A write of one packet whose last word is a signal, for our own responder to store last.
+  bool ends_in_signal = false;
   std::uint32_t immediate = 0;
   Buffers local{};                   ///< For an atomic, 8 bytes or none.
   std::uint64_t remote_address = 0;  ///< For a datagram, whatever `PacketSink::aim` understands.

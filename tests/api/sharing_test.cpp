@@ -77,6 +77,25 @@ TEST_F(Sharing, AWriteKeepsItsSignalWhenTheScatterListAfterItHasABadKey) {
   EXPECT_EQ(pair.b.signal_value(0), 1U);
 }
 
+TEST_F(Sharing, ASignalRightBehindAShortWriteSharesItsPacket) {
+  Pair pair(gpu(), {}, {});
+  Queue& queue = pair.a.queue;
+  const RemoteSpan target = pair.a.peer.target;
+  const std::array<std::uint64_t, 2> words{1, 2};
+  const auto packets_with_signal_at = [&](std::size_t offset) {
+    const QueueCounters before = queue.counters();
+    const Extras signal = then_set(RemoteSignal(target.subspan(offset)), 3);
+    EXPECT_EQ(queue.wait(queue.post(op::write_inline(target, words.data(), 16, signal))),
+              Status::ok);
+    EXPECT_EQ(*pair.b.target.span(offset, 8).data<std::uint64_t>(), 3U);
+    const QueueCounters after = queue.counters();
+    return after.packets_sent - after.retransmitted_packets -
+           (before.packets_sent - before.retransmitted_packets);
+  };
+  EXPECT_EQ(packets_with_signal_at(16), 1U);
+  EXPECT_EQ(packets_with_signal_at(24), 2U);
+}
+
 TEST_F(Sharing, CancellingARegionsJobsSparesAQueueThatHasNone) {
   Layout impatient{.memory = MemoryKind::gpu, .signal_memory = MemoryKind::host};
   impatient.settings.timeout = 100ms;

@@ -148,6 +148,24 @@ TEST_P(Visibility, WhoeverSawASignalSeesTheDataBeforeIt) {
   EXPECT_TRUE(runs({signalled_rounds(pair.a, rounds), signalled_rounds(pair.b, rounds)}));
 }
 
+TEST_P(Visibility, ASignalRightBehindItsDataStillFollowsIt) {
+  constexpr std::uint64_t kSet = ~std::uint64_t{0};
+  Pair pair(gpu(), layout());
+  Side& a = pair.a;
+  const Region& target = pair.b.target;
+  Script writer(a.queue);
+  Script reader(pair.b.queue);
+  std::size_t word = 0;
+  for (const std::size_t size : {1, 8, 40, 61, 64, 96, 248, 249, 256}) {
+    word += 512;
+    writer.post(op::write(a.peer.target.subspan(word - size), a.source.span(0, size),
+                          then_set(RemoteSignal(a.peer.target.subspan(word)), kSet)));
+    writer.wait();
+    reader.wait(target.signal(word), kSet).check(target.span(word - size, size), a.seed);
+  }
+  EXPECT_TRUE(runs({writer, reader}));
+}
+
 TEST_P(Visibility, WhoeverSawAReadOrAReceiveCompleteSeesItsData) {
   Pair pair(gpu(), layout());
   Side& a = pair.a;

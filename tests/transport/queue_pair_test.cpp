@@ -139,12 +139,31 @@ TEST_F(Acknowledgements, InAConversationOneRidesBehindTheReply) {
   EXPECT_EQ(turn(), "write_only 1, ack 0");
 }
 
-TEST_F(Acknowledgements, NoneWaitsForAnUnhurriedPoster) {
-  converse();
-  EXPECT_EQ(write(0, host, 0, 1), "");
+TEST_F(Acknowledgements, AmongUnhurriedRepliesOneServesSixteenRequests) {
   post({.unhurried = true});
-  EXPECT_EQ(turn(), "write_only 1, ack 0");
+  turn();
+  for (std::uint32_t index = 0; index < 15; ++index) {
+    EXPECT_EQ(write(index, host, 0, 1), "");
+    now += 30us;
+    acknowledge(index);
+    post({.unhurried = true});
+    EXPECT_THAT(turn(), testing::Not(testing::HasSubstr("ack")));
+  }
+  EXPECT_EQ(write(15, host, 0, 1), "ack 15");
+}
+
+TEST_F(Acknowledgements, AmongUnhurriedRepliesAPeerThatWaitsIsSoonAnsweredAtOnce) {
+  post({.unhurried = true});
+  turn();
+  EXPECT_EQ(write(0, host, 0, 1), "");
+  EXPECT_EQ(wait_for_deadline(), "ack 0");
+  EXPECT_LE(now, Time(40us));
+  post({.unhurried = true});
+  turn();
   EXPECT_EQ(write(1, host, 0, 1), "ack 1");
+  post({.unhurried = true});
+  turn();
+  EXPECT_EQ(answer(2, request(Opcode::fetch_add, host, 8)), "atomic_ack 2");
 }
 
 TEST_F(Acknowledgements, AHeldOneGoesAloneWithinMicroseconds) {
@@ -211,6 +230,18 @@ TEST_F(SlowGpu, NothingTellsOfDataBeforeItIsPlaced) {
   EXPECT_EQ(device.slice(0, 100), pattern(100));
   EXPECT_EQ(host.slice(0, 8), pattern(8));
   EXPECT_EQ(completed(), "1 ok");
+}
+
+TEST_F(SlowGpu, TheSignalAtTheEndOfAWriteIsHeldAndItsDataIsNot) {
+  wire::Headers marked = request(Opcode::write_only, host, 3, 21);
+  marked.solicited = true;
+  EXPECT_EQ(write(0, device, 0, 100), "");
+  const Bytes before = host.slice(16, 8);
+  EXPECT_EQ(answer(1, marked, pattern(21)), "");
+  EXPECT_EQ(host.slice(3, 13), pattern(13));
+  EXPECT_EQ(host.slice(16, 8), before);
+  EXPECT_EQ(serve(), "ack 1");
+  EXPECT_EQ(host.slice(3, 21), pattern(21));
 }
 
 TEST_F(SlowGpu, NothingOvertakesAHeldSignal) {
