@@ -1,7 +1,6 @@
 # Half the time in compiling a source goes to the standard library's and GoogleTest's headers, so
-# targets with the same flags share one precompiled copy. clang-tidy parses each source without it,
-# and finds a missing #include. Much of the rest goes to the same templates again and again, so
-# their sources are also compiled several at a time.
+# targets with the same flags share one precompiled copy. Much of the rest goes to the same
+# templates again and again, so their sources are also compiled several at a time.
 set(wv_standard_headers
     <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <functional> <map> <memory>
     <mutex> <optional> <span> <string> <thread> <unordered_map> <vector> <fmt/format.h>)

@@ -9,14 +9,25 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 # The analyzer's default depth takes five times as long as all the other checks together.
 ANALYZER = ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=10000"]
 FINDING = re.compile(r"^(?=\S.*: (?:error|warning): )", re.MULTILINE)
 
-Flags = dict[Path, list[str]]
+
+@dataclass(frozen=True)
+class Unit:
+    """What a build compiles in one go: a source, or a file that includes several."""
+
+    file: Path
+    flags: tuple[str, ...]
+
+
+Units = dict[Path, Unit]
 
 
 def cuda_flags(build: Path) -> list[str]:
@@ -32,32 +43,46 @@ def cuda_flags(build: Path) -> list[str]:
     ]
 
 
-def read_flags(build: Path) -> Flags:
-    """Keeps only what shapes the parse, since clang does not know nvcc's other flags."""
-    flags: Flags = {}
+def read_units(build: Path) -> Units:
+    """Keeps only the flags that shape the parse, since clang does not know nvcc's others."""
+    units: Units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
+        file = Path(entry["file"]).resolve()
         command = re.sub(r"-isystem[ =]", "-isystem", entry["command"])
-        kept = [word for word in shlex.split(command) if re.match(r"-(D|I|isystem|std=)", word)]
+        flags = [word for word in shlex.split(command) if re.match(r"-(D|I|isystem|std=)", word)]
         # Without nvcc, some .cu files are compiled as plain C++.
-        flags[source] = kept + (cuda_flags(build) if " -x cu " in command else ["-xc++"])
-    return flags
+        flags += cuda_flags(build) if " -x cu " in command else ["-xc++"]
+        sources = [str(file)]
+        if file.parent.name == "Unity":
+            sources = re.findall(r'#include "(.*)"', file.read_text())
+        for source in sources:
+            units[Path(source).resolve()] = Unit(file, tuple(flags))
+    return units
 
 
-def variants(source: Path, with_cuda: Flags, without_cuda: Flags) -> list[list[str]]:
-    found = [flags[source] for flags in (with_cuda, without_cuda) if source in flags]
+def variants(source: Path, with_cuda: Units, without_cuda: Units) -> list[Unit]:
+    found = [units[source] for units in (with_cuda, without_cuda) if source in units]
     differs = re.search(r"#\s*if.*(HAVE_CUDA|NO_CUDA)", source.read_text())
     return found if differs else found[:1]
 
 
-def tidy(tool: str, source: Path, flags: list[str]) -> list[str]:
-    """Returns the findings."""
-    command = [tool, "--quiet", str(source), "--", *flags, *ANALYZER]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+def tidy(tool: str, unit: Unit, sources: list[Path]) -> list[str]:
+    """Returns the findings. Most of the time goes to the headers, so the sources go together."""
+    # By this name the analyzer knows that the included files are sources, and looks at them.
+    # It lies among them, where the same .clang-tidy applies.
+    folder = sources[0].parent
+    with tempfile.NamedTemporaryFile("w", prefix=".UnifiedSource", dir=folder) as together:
+        together.writelines(f'#include "{source}"  // NOLINT\n' for source in sources)
+        together.flush()
+        file = together.name if len(sources) > 1 else str(sources[0])
+        command = [tool, "--quiet", file, "--"]
+        result = subprocess.run(
+            [*command, *unit.flags, *ANALYZER], capture_output=True, text=True, check=False
+        )
     if result.returncode == 0:
         return []
     findings = [finding for finding in FINDING.split(result.stdout) if finding]
-    return findings or [f"{source}: clang-tidy failed\n{result.stderr}"]
+    return findings or [f"{sources[0]}: clang-tidy failed\n{result.stderr}"]
 
 
 def main() -> int:
@@ -69,13 +94,14 @@ def main() -> int:
     parser.add_argument("files", type=Path, nargs="+")
     arguments = parser.parse_args()
 
-    with_cuda, without_cuda = read_flags(arguments.with_cuda), read_flags(arguments.without_cuda)
-    have_cuda = any("-xcuda" in flags for flags in with_cuda.values())
-    runs: list[tuple[Path, list[str]]] = []
+    with_cuda, without_cuda = read_units(arguments.with_cuda), read_units(arguments.without_cuda)
+    have_cuda = any("-xcuda" in unit.flags for unit in with_cuda.values())
+    runs: dict[Unit, list[Path]] = {}
     seen: set[str] = set()
     for source in (file.resolve() for file in arguments.files if file.suffix in {".cpp", ".cu"}):
         found = variants(source, with_cuda, without_cuda)
-        runs += [(source, flags) for flags in found]
+        for unit in found:
+            runs.setdefault(unit, []).append(source)
         if not found and have_cuda:
             print(f"{source}: error: no target compiles this file")
             seen.add(str(source))
@@ -83,7 +109,7 @@ def main() -> int:
             print(f"{source}: not checked, since there is no usable nvcc")
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        for findings in pool.map(lambda run: tidy(arguments.tool, *run), runs):
+        for findings in pool.map(lambda run: tidy(arguments.tool, *run), runs.items()):
             for finding in findings:
                 # A finding in a header comes back from every source that includes it.
                 if (headline := finding.splitlines()[0]) not in seen:

@@ -7,3 +7,6 @@ wv_precompile(layers TARGETS emulated_gpu)
 add_library(test_support OBJECT collectives.cpp scenarios.cpp script.cpp side.cpp statuses.cpp
                                 streams.cpp transfers.cpp triggers.cpp)
 target_link_libraries(test_support PUBLIC emulated_gpu wv_world GTest::gmock)
+if(WARPVERBS_SANITIZE)
+  target_compile_options(test_support PRIVATE -O0)  # Optimising it takes longer than its tests do.
+endif()
