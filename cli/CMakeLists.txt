@@ -17,7 +17,7 @@ set_source_files_properties(run_preload.cpp PROPERTIES COMPILE_DEFINITIONS
                             WARPVERBS_LIBRARY_ARCHITECTURE="${CMAKE_LIBRARY_ARCHITECTURE}")
 
 if(WARPVERBS_HAVE_CUDA)
-  target_sources(warpverbs_cli PRIVATE perf/gpu.cpp perf/kernels.cu)
+  target_sources(warpverbs_cli PRIVATE perf/gpu.cpp perf/kernels.cu perf/stream_driver.cpp)
   target_link_libraries(warpverbs_cli PRIVATE CUDA::cudart_static)
 else()
   target_sources(warpverbs_cli PRIVATE perf/no_gpu.cpp)

@@ -31,10 +31,10 @@ void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
            "write-bw, read-bw, send-bw, write-lat, read-lat, send-lat or atomic-lat");
   add_text(perf, "--preset", flags.preset, "gpunetio",
            "2,048 iterations of 512 writes, 64 B to 4 KiB, 1 and 4 queues, kernel beside CPU");
-  add_text(perf, "--from", flags.from, "cpu|kernel",
-           "Who posts; both with a comma (default: kernel if a GPU is usable)");
+  add_text(perf, "--from", flags.from, "cpu|kernel|stream",
+           "Who posts; several with commas (default: kernel if a GPU is usable)");
   add_text(perf, "--memory", flags.memory, "host|gpu",
-           "Where the data is (default: gpu if a kernel posts)");
+           "Where the data is (default: gpu unless only the CPU posts)");
   add_text(perf, "--path", flags.path, "auto|roce|verbs", "The way that the data takes");
   add_text(
       perf, "--size", flags.size, "SIZES",

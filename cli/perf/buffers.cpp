@@ -31,12 +31,12 @@ std::uint64_t scramble(std::uint64_t value) {
 
 MemoryKind data_kind(const Case& spec) {
   if (spec.memory == Place::gpu) return MemoryKind::gpu;
-  return spec.from == From::kernel ? MemoryKind::pinned : MemoryKind::host;
+  return spec.from != From::cpu ? MemoryKind::pinned : MemoryKind::host;
 }
 
 /// Signals live where their waiter reads them fastest.
 MemoryKind signal_kind(const Case& spec) {
-  return spec.from == From::kernel ? MemoryKind::gpu : MemoryKind::host;
+  return spec.from != From::cpu ? MemoryKind::gpu : MemoryKind::host;
 }
 
 Allocation allocate(MemoryKind kind, std::uint64_t size) {

@@ -20,7 +20,7 @@ enum class Test : std::uint8_t {
   send_lat,
   atomic_lat
 };
-enum class From : std::uint8_t { cpu, kernel };
+enum class From : std::uint8_t { cpu, kernel, stream };
 enum class Place : std::uint8_t { host, gpu };
 enum class Scope : std::uint8_t { thread, warp, block };
 enum class Posting : std::uint8_t { single, reserved };
@@ -30,7 +30,7 @@ constexpr auto names_of(Test /*unused*/) {
   return std::array{"write-bw", "read-bw",  "send-bw",   "write-lat",
                     "read-lat", "send-lat", "atomic-lat"};
 }
-constexpr auto names_of(From /*unused*/) { return std::array{"cpu", "kernel"}; }
+constexpr auto names_of(From /*unused*/) { return std::array{"cpu", "kernel", "stream"}; }
 constexpr auto names_of(Place /*unused*/) { return std::array{"host", "gpu"}; }
 constexpr auto names_of(Scope /*unused*/) { return std::array{"thread", "warp", "block"}; }
 constexpr auto names_of(Posting /*unused*/) { return std::array{"single", "reserved"}; }
@@ -88,7 +88,7 @@ struct Case {
   /// payload is tiny, or is not copied by the poster at all.
   WV_HOST_DEVICE bool fills_by_thread() const { return is_read() || size <= 64 || size > 4096; }
 
-  bool uses_gpu() const { return from == From::kernel || memory == Place::gpu; }
+  bool uses_gpu() const { return from != From::cpu || memory == Place::gpu; }
 };
 
 /// Throws `Error`, naming the flag, unless the case can be run.

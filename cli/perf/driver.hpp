@@ -11,10 +11,11 @@ namespace wv::cli {
 
 struct Timings {
   std::vector<Outcome> outcomes;  ///< One for each queue.
-  std::vector<float> samples;     ///< Ticks of each round of a latency test, queue after queue.
+  std::vector<float>
+      samples;  ///< Ticks of each timed round, queue after queue; none from a stream.
 };
 
-/// Carries out one end's jobs, one for each queue, on CPU threads or in a kernel.
+/// Carries out one end's jobs, one for each queue, on CPU threads, in a kernel or on a stream.
 ///
 /// Two ends may share a GPU, where one's waiting kernel would hold up the other's allocations,
 /// copies and first launches. Those are confined to the constructor, `timings` and the destructor,

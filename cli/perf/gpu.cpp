@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "perf/cuda_handles.hpp"
 #include "perf/kernels.hpp"
 #include "warpverbs/error.hpp"
 #include "warpverbs/gpus.hpp"
@@ -16,32 +17,9 @@
 namespace wv::cli {
 namespace {
 
-void check(cudaError_t error, std::string_view action) {
-  if (error != cudaSuccess) {
-    throw Error(fmt::format("CUDA could not {}: {}", action, cudaGetErrorString(error)));
-  }
-}
-
 template <class T>
 std::span<T> view(const Allocation& memory, std::size_t count) {
   return {reinterpret_cast<T*>(memory.get()), count};
-}
-
-using Stream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;
-using Event = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
-
-Stream make_stream() {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
-  return {stream, cudaStreamDestroy};
-}
-
-/// A thread that waits for it sleeps, and leaves its core to the NIC.
-Event make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventBlockingSync | cudaEventDisableTiming),
-        "make an event");
-  return {event, cudaEventDestroy};
 }
 
 /// Blocks wait for each other, so all must be resident at once: those of this end, and as many

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "perf/driver.hpp"
+#include "warpverbs/nic.hpp"
 
 namespace wv::cli {
 
@@ -26,5 +27,8 @@ void copy_with_cuda(void* to, const void* from, std::size_t size);
 
 /// Kernels post for `From::kernel`. Otherwise CPU threads do, while a kernel lends its warps.
 std::unique_ptr<Driver> make_gpu_driver(std::span<Queue> queues, std::span<const Job> jobs);
+
+std::unique_ptr<Driver> make_stream_driver(Nic& nic, std::span<Queue> queues,
+                                           std::span<const Job> jobs);
 
 }  // namespace wv::cli

@@ -44,6 +44,11 @@ struct Job {
     return op::read(target(slot), peer.source.subspan(slot * spec.size, spec.size));
   }
 
+  /// What `read-lat` or `atomic-lat` times.
+  WV_HOST_DEVICE Operation round_trip(std::uint32_t slot) const {
+    return spec.is_read() ? read(slot) : op::fetch_add(target(slot), peer.source, 1);
+  }
+
   /// Operation `index` of a bandwidth test. Scopes post in any order, so all set the same count.
   WV_HOST_DEVICE Operation streamed(std::uint32_t index) const {
     const std::uint32_t slot = index % spec.slots;

@@ -56,8 +56,9 @@ void add_counts(Figures& figures, const Tally& before, const Tally& after) {
 Timings run_pass(World& world, std::span<Queue> queues, Buffers& buffers, const Case& pass) {
   buffers.reset();
   const std::vector<Job> jobs = buffers.jobs(pass);
-  const auto driver =
-      pass.uses_gpu() ? make_gpu_driver(queues, jobs) : make_cpu_driver(queues, jobs);
+  const auto driver = pass.from == From::stream ? make_stream_driver(world.nic(), queues, jobs)
+                      : pass.uses_gpu()         ? make_gpu_driver(queues, jobs)
+                                                : make_cpu_driver(queues, jobs);
   world.barrier();
   if (const Status status = driver->run(); status != Status::ok) {
     std::string message = fmt::format("{}: the {} got {}: {}", describe(pass), role(world.rank()),
@@ -83,12 +84,13 @@ void add_latencies(Figures& figures, const Case& spec, Timings& timings) {
   for (const Outcome& outcome : timings.outcomes) {
     const double us = static_cast<double>(outcome.stop_ns - outcome.start_ns) / 1e3 / legs;
     const double us_a_tick = us / static_cast<double>(std::max<std::uint64_t>(outcome.ticks, 1));
-    for (std::uint32_t round = 0; round < spec.iterations; ++round, ++sample) {
+    for (std::uint32_t round = 0; round < timings.samples.size() / spec.queues; ++round, ++sample) {
       *sample = static_cast<float>(*sample * us_a_tick);
     }
     total_us += us;
   }
-  figures.mean_us = total_us / static_cast<double>(timings.samples.size());
+  figures.mean_us = total_us / spec.iterations / spec.queues;
+  if (timings.samples.empty()) return;
   figures.p50_us = percentile(timings.samples, 0.5);
   figures.p99_us = percentile(timings.samples, 0.99);
 }

@@ -20,4 +20,9 @@ std::unique_ptr<Driver> make_gpu_driver(std::span<Queue> /*queues*/,
   throw Error(why_no_gpu());
 }
 
+std::unique_ptr<Driver> make_stream_driver(Nic& /*nic*/, std::span<Queue> /*queues*/,
+                                           std::span<const Job> /*jobs*/) {
+  throw Error(why_no_gpu());
+}
+
 }  // namespace wv::cli

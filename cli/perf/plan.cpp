@@ -75,9 +75,6 @@ std::vector<std::uint64_t> parse_sweep(std::string_view flag, std::string_view t
 std::vector<From> parse_from(std::string_view text) {
   std::vector<From> posters;
   for (const std::string_view item : items("--from", text)) {
-    if (word(item) == "stream") {
-      throw Error("--from stream is not in this release; use --from kernel or --from cpu");
-    }
     const From from = parse_choice<From>("--from", item);
     if (std::ranges::count(posters, from) == 0) posters.push_back(from);
   }
@@ -196,7 +193,7 @@ Placement choose_placement(const PerfFlags& flags) {
   if (shapes_kernel && !any_kernel) {
     throw Error("--scope, --post, --warps and --run apply only to --from kernel; leave them out");
   }
-  if (!flags.memory && any_kernel) chosen.memory = Place::gpu;
+  if (!flags.memory && chosen.posters != std::vector{From::cpu}) chosen.memory = Place::gpu;
   return chosen;
 }
 
@@ -234,8 +231,9 @@ Plan make_plan(const PerfFlags& typed) {
   }
   if (std::ranges::any_of(plan.cases, &Case::uses_gpu)) {
     if (const std::string why = why_no_gpu(); !why.empty()) {
-      throw Error("kernels and GPU memory need a usable GPU, so try --from cpu --memory host: " +
-                  why);
+      throw Error(
+          "kernels, streams and GPU memory need a usable GPU, so try --from cpu --memory host: " +
+          why);
     }
   }
   return plan;

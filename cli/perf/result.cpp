@@ -27,6 +27,8 @@ std::string cells(const Figures& figures) {
   if (figures.gb_per_s) {
     return fmt::format("{:16.3f}{:15.3f}", *figures.gb_per_s, figures.mops.value_or(0));
   }
+  if (!figures.p50_us)
+    return fmt::format("{:18.2f}{:>10}{:>10}", figures.mean_us.value_or(0), "-", "-");
   return fmt::format("{:18.2f}{:10.2f}{:10.2f}", figures.mean_us.value_or(0),
                      figures.p50_us.value_or(0), figures.p99_us.value_or(0));
 }
@@ -61,6 +63,7 @@ std::string summarise(const Figures& figures) {
   if (figures.gb_per_s) {
     return fmt::format("{:.3f} GB/s, {:.3f} Mop/s", *figures.gb_per_s, figures.mops.value_or(0));
   }
+  if (!figures.p50_us) return fmt::format("mean {:.2f} us", figures.mean_us.value_or(0));
   return fmt::format("p50 {:.2f} us, p99 {:.2f} us", figures.p50_us.value_or(0),
                      figures.p99_us.value_or(0));
 }

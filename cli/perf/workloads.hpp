@@ -143,8 +143,7 @@ WV_WORKLOAD Status round_trips(const Port& port, const Job& job, Stopwatch<Port>
   const std::uint32_t rounds = job.spec.operations();
   Status status = Status::ok;
   for (std::uint32_t round = 1, slot = 0; round <= rounds && status == Status::ok; ++round) {
-    status = port.wait(port.post(
-        job.spec.is_read() ? job.read(slot) : op::fetch_add(job.target(slot), job.peer.source, 1)));
+    status = port.wait(port.post(job.round_trip(slot)));
     slot = next_slot(job, slot);
     watch.lap(round);
   }

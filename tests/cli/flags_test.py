@@ -19,7 +19,7 @@ REFUSED = {
     "perf write-bw --iterations 0": "--iterations",
     "perf write-bw --iterations 1.5": "--iterations",
     "perf write-bw --iterations 10000000 --batch 512": "--iterations times --batch",
-    "perf write-bw --from stream": "not in this release",
+    "perf write-bw --from stream --scope warp": "apply only to --from kernel",
     "perf write-bw --from gpu": "cpu, kernel",
     "perf write-bw --from cpu --path verbs": "cannot take the verbs path",
     "perf write-bw --path LOCAL": "not in this release",

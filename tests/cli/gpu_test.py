@@ -31,6 +31,16 @@ class Kernels(ProgramTest):
             with self.subTest(test):
                 self.verified(f"{test} --from kernel,cpu {ROUNDS}", 8)
 
+    def test_every_test_delivers_every_byte_from_a_stream(self) -> None:
+        cases = [(f"{test} --queues 2 {STREAM}", 5) for test in BANDWIDTH_TESTS]
+        cases += [(f"{test} {ROUNDS}", 4) for test in LATENCY_TESTS]
+        for flags, count in [*cases, ("atomic-lat --queues 1,2 --iterations 500", 2)]:
+            with self.subTest(flags):
+                rows = self.verified(f"{flags} --from stream", count)
+                self.assertEqual(
+                    {(row["from"], row["memory"]) for row in rows}, {("stream", "gpu")}
+                )
+
     def test_atomics_return_each_old_value(self) -> None:
         self.verified("atomic-lat --from kernel,cpu --queues 1,2 --iterations 50", 4)
 
