@@ -74,6 +74,9 @@ endif()
 add_library(warpverbs INTERFACE)
 target_include_directories(warpverbs INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(warpverbs INTERFACE cxx_std_20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Later ones pass that on to a user's CUDA sources.
+  target_compile_options(warpverbs INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-std=c++20>)
+endif()
 target_link_libraries(warpverbs INTERFACE $<LINK_ONLY:wv_world>)
 add_library(warpverbs::warpverbs ALIAS warpverbs)
 
