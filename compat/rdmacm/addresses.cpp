@@ -40,7 +40,8 @@ bool overlaps_another(const Destination& wanted) {
     return ip.is_v4() == wanted.ip.is_v4() && Directory::is_held(port_name({wanted.service, ip}));
   };
   if (!is_wildcard(wanted.ip)) return held(wildcard_like(wanted.ip));
-  return std::ranges::any_of(link::list_interfaces(), held, &link::Interface::ip);
+  return std::ranges::any_of(link::list_interfaces(), held, &link::Interface::ip) ||
+         (wanted.ip.is_v4() && Directory::is_held_on_loopback(wanted.service));
 }
 
 // We take our name before we look for others, so that two rivals cannot both win.

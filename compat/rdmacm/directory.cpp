@@ -1,11 +1,13 @@
 #include "rdmacm/directory.hpp"
 
+#include <fmt/format.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <algorithm>
 #include <cstddef>
+#include <fstream>
 
 #include "rdmacm/objects.hpp"
 
@@ -101,6 +103,16 @@ void Directory::drop(const std::string& name) {
 
 bool Directory::is_held(const std::string& name) {
   return connect_to(open_socket(SOCK_DGRAM), name);
+}
+
+bool Directory::is_held_on_loopback(std::uint64_t service) {
+  const std::string start = fmt::format(" @{}port/127.", kPrefix);
+  const std::string end = fmt::format("/{}", service);
+  std::ifstream sockets("/proc/thread-self/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    if (line.ends_with(end) && line.find(start) != std::string::npos) return true;
+  }
+  return false;
 }
 
 bool Directory::tell_listener(const Destination& destination, const Note& note) const {

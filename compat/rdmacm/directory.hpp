@@ -52,6 +52,8 @@ class Directory {
   bool hold(const std::string& name);
   void drop(const std::string& name);
   static bool is_held(const std::string& name);
+  /// Whether the port is held on an address of 127.0.0.0/8, which are too many to try in turn.
+  static bool is_held_on_loopback(std::uint64_t service);
 
   /// Gives the note to whoever listens at `destination`, and is false if nobody does. Like any
   /// datagram, it may be lost.

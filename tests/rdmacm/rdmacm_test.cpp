@@ -198,6 +198,17 @@ TEST_F(Rdmacm, APortIsSharedOnlyUntilSomebodyListens) {
   EXPECT_EQ(error_of(rdma_listen(sharers[1], 1)), EADDRINUSE);
 }
 
+TEST_F(Rdmacm, AWildcardCannotTakeAPortThatIsBoundOnAnyLoopbackAddress) {
+  for (const char* ip : {"127.0.0.1", "127.0.0.5"}) {
+    rdma_cm_id* first = make_id(far);
+    ASSERT_EQ(rdma_bind_addr(first, Address(ip, 0).get()), 0);
+    Address any("0.0.0.0", rdma_get_src_port(first));
+    EXPECT_EQ(error_of(rdma_bind_addr(make_id(far), any.get())), EADDRINUSE) << ip;
+    destroy(first);
+    EXPECT_EQ(error_of(rdma_bind_addr(make_id(far), any.get())), 0) << ip;
+  }
+}
+
 TEST_F(Rdmacm, AListenerMayBeAMomentLateAndIpv6sWildcardTakesIpv4) {
   rdma_cm_id* listener = make_id(far);
   sockaddr_in6 any{};
