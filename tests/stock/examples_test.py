@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from stock import OWN_ADDRESS, UDADDY_PORT, Program, StockTest, free_port, main
+from stock import OWN_ADDRESS, OWN_IPV6, UDADDY_PORT, Program, StockTest, free_port, main
 
 
 def context_switches(program: Program) -> int:
@@ -37,6 +37,23 @@ class Examples(StockTest):
             self.rping("0.0.0.0", OWN_ADDRESS)
             self.rping(OWN_ADDRESS, OWN_ADDRESS, WARPVERBS_ADDRESS=OWN_ADDRESS)
             self.rping("0.0.0.0", "127.0.0.1", WARPVERBS_ADDRESS=OWN_ADDRESS)
+
+    def test_a_device_on_ipv6(self) -> None:
+        interfaces = Path("/proc/net/if_inet6")
+        if not (self.isolated and interfaces.exists() and interfaces.read_text()):
+            self.skipTest("there is no namespace with IPv6")
+        self.assertRegex(
+            self.start("ibv_devinfo -v", WARPVERBS_ADDRESS="::1").finish(), r"GID.*\s::1,"
+        )
+        self.rping("::1", "::1", WARPVERBS_ADDRESS="::1")
+        self.rping(OWN_IPV6, OWN_IPV6, WARPVERBS_ADDRESS=OWN_IPV6)
+        self.rping("::", "::1")
+        for kind in ("rc", "uc", "ud"):
+            with self.subTest(kind):
+                command = f"ibv_{kind}_pingpong -g 0 -n 50 -c -p {{port}}"
+                output = self.pair(command, f"{command} 127.0.0.1", WARPVERBS_ADDRESS="::1")
+                self.assertIn("50 iters in", output)
+                self.assertNotIn("invalid data", output)
 
     def test_synchronous_endpoints(self) -> None:
         output = self.pair("rdma_server -s 127.0.0.1 -p {port}", "rdma_client -p {port}")

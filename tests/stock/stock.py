@@ -28,6 +28,7 @@ from typing import Literal, NoReturn
 TIME_LIMIT = 120
 SKIPPED = 77
 OWN_ADDRESS = "10.77.9.1"  # In the namespace, it stands for the address of the host's network card.
+OWN_IPV6 = "fd77::1"
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 1
 UDADDY_PORT = 7174
@@ -63,6 +64,9 @@ def isolate() -> bool:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
         address = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(OWN_ADDRESS))
         fcntl.ioctl(control, SIOCSIFADDR, address)
+    with contextlib.suppress(OSError), socket.socket(socket.AF_INET6) as control:
+        ip = socket.inet_pton(socket.AF_INET6, OWN_IPV6)
+        fcntl.ioctl(control, SIOCSIFADDR, struct.pack("16sIi", ip, 64, socket.if_nametoindex("lo")))
     return True
 
 
