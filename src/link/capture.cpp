@@ -17,6 +17,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "wire/byte_order.hpp"
+#include "wire/packet.hpp"
 
 namespace wv::link {
 namespace {
@@ -41,7 +42,6 @@ struct RecordHeader {
 };
 
 constexpr std::size_t kEthernetSize = 14;
-constexpr std::size_t kUdpSize = 8;
 constexpr std::size_t kBufferSize = 128U << 10;  // A whole batch with all its headers.
 constexpr std::byte kHopLimit{64};
 
@@ -107,7 +107,7 @@ void write_headers(std::span<std::byte> frame, const base::SocketAddress& source
   store<std::uint16_t>(&frame[12], ipv4 ? 0x0800 : 0x86dd);
 
   const std::span<std::byte> ip = frame.subspan(kEthernetSize);
-  const std::span<std::byte> udp = ip.subspan(ipv4 ? 20 : 40);
+  const std::span<std::byte> udp = ip.subspan(wire::ip_header_size(ipv4));
   const std::size_t address_size = ipv4 ? 4 : 16;
   const std::span<std::byte> from_addresses = ip.last(2 * address_size + udp.size());
   std::memcpy(from_addresses.data(), &source.ip.bytes[16 - address_size], address_size);
@@ -120,7 +120,7 @@ void write_headers(std::span<std::byte> frame, const base::SocketAddress& source
     ip[6] = std::byte{0x40};  // Don't fragment.
     ip[8] = kHopLimit;
     ip[9] = std::byte{IPPROTO_UDP};
-    store(&ip[10], checksum(ip.first(20)));
+    store(&ip[10], checksum(ip.first(wire::kIpv4HeaderSize)));
   } else {
     ip[0] = std::byte{0x60};
     store(&ip[4], static_cast<std::uint16_t>(udp.size()));
@@ -171,7 +171,8 @@ Capture::Capture(std::shared_ptr<CaptureFile> file)
 
 void Capture::add(const base::SocketAddress& source, const base::SocketAddress& destination,
                   std::uint16_t ip_id, std::initializer_list<std::span<const std::byte>> pieces) {
-  const std::size_t headers_size = kEthernetSize + (source.ip.is_v4() ? 20 : 40) + kUdpSize;
+  const std::size_t headers_size =
+      kEthernetSize + wire::ip_header_size(source.ip.is_v4()) + wire::kUdpHeaderSize;
   std::size_t size = headers_size;
   for (const auto piece : pieces) size += piece.size();
   if (used_ + sizeof(RecordHeader) + size > records_.size()) flush();

@@ -138,7 +138,8 @@ Interface find_interface(std::string_view setting) {
 }
 
 std::uint32_t link_mtu_needed(std::uint32_t roce_mtu, bool ipv4) {
-  const std::uint32_t ip_and_udp = ipv4 ? 28 : 48;
+  const auto ip_and_udp =
+      static_cast<std::uint32_t>(wire::ip_header_size(ipv4) + wire::kUdpHeaderSize);
   return roce_mtu + static_cast<std::uint32_t>(wire::kDataOverhead) + ip_and_udp;
 }
 

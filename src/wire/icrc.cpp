@@ -22,9 +22,6 @@ constexpr std::uint32_t kPolynomial = 0xedb88320;
 constexpr std::uint32_t kOne = 0x80000000;
 
 constexpr std::size_t kLinkHeaderSize = 8;
-constexpr std::size_t kUdpHeaderSize = 8;
-constexpr std::size_t kIpv4HeaderSize = 20;
-constexpr std::size_t kIpv6HeaderSize = 40;
 constexpr std::size_t kMaskedByte = 4;  // Of the base header: the congestion marks.
 
 // How many bytes before the packet each field starts.

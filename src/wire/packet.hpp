@@ -15,6 +15,11 @@ namespace wv::wire {
 inline constexpr std::uint16_t kRocePort = 4791;
 inline constexpr std::uint32_t kMinMtu = 256;
 inline constexpr std::uint32_t kMaxMtu = 4096;
+inline constexpr std::size_t kIpv4HeaderSize = 20;
+inline constexpr std::size_t kIpv6HeaderSize = 40;
+constexpr std::size_t ip_header_size(bool ipv4) { return ipv4 ? kIpv4HeaderSize : kIpv6HeaderSize; }
+
+inline constexpr std::size_t kUdpHeaderSize = 8;
 inline constexpr std::size_t kBaseHeaderSize = 12;
 inline constexpr std::size_t kMaxHeadersSize = 40;  ///< An atomic request.
 inline constexpr std::size_t kIcrcSize = 4;
