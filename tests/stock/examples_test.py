@@ -14,16 +14,16 @@ def context_switches(program: Program) -> int:
 
 
 class Examples(StockTest):
-    def test_every_pingpong_with_and_without_events(self) -> None:
-        def check(case: str) -> None:
-            command = f"{case} -g 0 -n 50 -c -p {{port}}"
-            output = self.pair(command, f"{command} 127.0.0.1")
-            self.assertIn("50 iters in", output)
-            self.assertNotIn("invalid data", output)
+    def pingpong(self, program: str, **settings: str) -> None:
+        command = f"{program} -g 0 -n 50 -c -p {{port}}"
+        output = self.pair(command, f"{command} 127.0.0.1", **settings)
+        self.assertIn("50 iters in", output)
+        self.assertNotIn("invalid data", output)
 
+    def test_every_pingpong_with_and_without_events(self) -> None:
         programs = ["ibv_rc_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "ibv_srq_pingpong"]
         cases = [f"{program} {events}" for program in programs for events in ("", "-e")]
-        self.check_all(check, [*cases, "ibv_rc_pingpong -N"], 2)
+        self.check_all(self.pingpong, [*cases, "ibv_rc_pingpong -N"], 2)
 
     def rping(self, bound: str, dialled: str, flags: str = "", **settings: str) -> None:
         common = f"rping -p {{port}} -C 5 -V -v {flags}"
@@ -50,10 +50,7 @@ class Examples(StockTest):
         self.rping("::", "::1")
         for kind in ("rc", "uc", "ud"):
             with self.subTest(kind):
-                command = f"ibv_{kind}_pingpong -g 0 -n 50 -c -p {{port}}"
-                output = self.pair(command, f"{command} 127.0.0.1", WARPVERBS_ADDRESS="::1")
-                self.assertIn("50 iters in", output)
-                self.assertNotIn("invalid data", output)
+                self.pingpong(f"ibv_{kind}_pingpong", WARPVERBS_ADDRESS="::1")
 
     def test_synchronous_endpoints(self) -> None:
         output = self.pair("rdma_server -s 127.0.0.1 -p {port}", "rdma_client -p {port}")
