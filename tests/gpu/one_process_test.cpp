@@ -28,8 +28,7 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Visibility,
                          PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, Streams, Values(kStreamOnGpu, kStreamOnHost),
                          PrintToStringParamName());
-// Each rank has a stream, and those of one process share eight hardware queues with the library's.
-INSTANTIATE_TEST_SUITE_P(Gpu, Reductions, Values(1, 2, 3));
+INSTANTIATE_TEST_SUITE_P(Gpu, Reductions, Values(1, 2, 3, 4));
 INSTANTIATE_TEST_SUITE_P(Gpu, Triggers, Values(kStreamOnGpu), PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, Batches, Values(kByThread, kByWarp, kByBlock),
                          PrintToStringParamName());
