@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/prefetch.hpp"
+
 namespace wv::memory {
 namespace {
 
@@ -141,6 +143,12 @@ std::optional<Staging> JobQueue::take_staging() {
   spare_.pop();
   --reusable_;
   return staging;
+}
+
+void JobQueue::expect(std::uint32_t jobs) const {
+  for (JobId index = posted_; index != posted_ + jobs; ++index) {
+    base::prefetch_to_write(host_->jobs[index % kJobs]);
+  }
 }
 
 void JobQueue::hold_next() {

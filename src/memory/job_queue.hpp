@@ -60,6 +60,8 @@ class JobQueue {
   /// Call once the packets that point into staging buffers have been sent.
   void recycle() { reusable_ = spare_.size(); }
 
+  /// Says that about this many jobs are coming, so that their entries are fetched together.
+  void expect(std::uint32_t jobs) const;
   /// Keeps the next job from the GPU until `announce`, if the GPU is waiting for it. The GPU then
   /// finds those after it in the same look, which spares it a whole claim.
   void hold_next();

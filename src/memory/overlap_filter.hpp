@@ -20,6 +20,7 @@ class OverlapFilter {
       const std::uint64_t lines = (~0ULL << (low / 64)) & (~0ULL >> (63 - (high - 1) / 64));
       // Neighbouring pages never share an entry, and equal offsets in aligned buffers seldom do.
       Entry& entry = entries_[(page + page / kEntries * 2731) % kEntries];
+      __builtin_prefetch(&entries_[(&entry - entries_.data() + 8) % kEntries]);
       if (entry.job <= retired) entry = {.low = low, .high = high};
       overlaps |= (entry.lines & lines) != 0 && low < entry.high && entry.low < high;
       entry = {job, entry.lines | lines, std::min(entry.low, low), std::max(entry.high, high)};

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/prefetch.hpp"
+
 namespace wv::nic {
 
 KernelSource::KernelSource(const QueueOptions& options, const KernelPort& port)
@@ -23,6 +25,7 @@ Posted* KernelSource::accept(const detail::Descriptor& descriptor) {
   if (closed_ || ticket >= list.completed + list.depth || arrived[ticket & mask] != 0)
     return nullptr;
 
+  base::prefetch_to_write(list.entries[ticket + 6], offsetof(Posted, segments) + 128);
   Posted& entry = list.entries[ticket];
   entry.assign(descriptor);
   arrived[ticket & mask] = 1;

@@ -145,7 +145,11 @@ bool Lane::receive(Time now) {
     const std::span<std::byte> pinned = jobs_.receive_space(link::kReceiveSize);
     const link::UdpLink::Received received = link_->receive(pinned.empty() ? buffer_ : pinned);
     if (received.bytes == 0) break;
-    if (!pinned.empty()) jobs_.received(received.bytes);
+    if (!pinned.empty()) {
+      jobs_.received(received.bytes);
+      // A short write with its signal makes three.
+      jobs_.expect(static_cast<std::uint32_t>(received.arrivals.size()) + 2);
+    }
     jobs_.hold_next();
     dispatch(received.arrivals, now);
     jobs_.announce();

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "base/prefetch.hpp"
 #include "transport/pieces.hpp"
 
 namespace wv::transport {
@@ -65,6 +66,7 @@ Status admit(const Context& context, Work& work) {
 }  // namespace
 
 void SendQueue::push(const Context& context, const SendRequest& request) {
+  base::prefetch_to_write(works_[tail_ + 6]);
   // Made in place: an assignment would go through a copy on the stack.
   Work& work = *::new (&works_[tail_++]) Work{
       .request = request, .first = end_, .packets = 1, .after = request.fence ? reads_end_ : 0};
