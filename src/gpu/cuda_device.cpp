@@ -65,7 +65,8 @@ class CudaDevice final : public Device {
     try {
       CUmodule module = load(warpverbs_stream_image);
       for (const KernelInfo& kernel : kKernels) kernels_.push_back(load(module, kernel.name));
-      overlaps_ = can_overlap(kernels_.front());
+      clusters_ = architecture_of(kernels_.front()) >= kHopper;
+      overlaps_ = clusters_ && can_capture_overlap();
     } catch (const Error& error) {
       why_no_kernels_ = error.what();
     }
@@ -118,11 +119,21 @@ class CudaDevice final : public Device {
     const cuda::ContextScope scope(context_);
     const auto index = static_cast<std::size_t>(kernel);
     std::array<void*, 1> arguments{const_cast<void*>(argument)};
-    CUlaunchAttribute overlap{};
-    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    overlap.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config{blocks, 1,      1,        kKernels.at(index).threads, 1, 1,
-                                0,      stream, &overlap, overlaps_ ? 1U : 0U};
+    std::array<CUlaunchAttribute, 2> attributes{};
+    CUlaunchConfig config{blocks, 1, 1,      kKernels.at(index).threads, 1,
+                          1,      0, stream, attributes.data(),          0};
+    if (overlaps_) {
+      CUlaunchAttribute& overlap = attributes.at(config.numAttrs++);
+      overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      overlap.value.programmaticStreamSerializationAllowed = 1;
+    }
+    if (clusters_ && kernel == Kernel::wide_steps) {
+      config.gridDimX = WideSteps::kWarps;
+      config.blockDimX = 32;
+      CUlaunchAttribute& cluster = attributes.at(config.numAttrs++);
+      cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      cluster.value.clusterDim = {WideSteps::kWarps, 1, 1};
+    }
     api_.check(api_.cuLaunchKernelEx(&config, kernels_.at(index), arguments.data(), nullptr),
                "launch a kernel on this stream (is it a stream of the NIC's GPU?)");
   }
@@ -161,13 +172,18 @@ class CudaDevice final : public Device {
   }
 
   /// It is the PTX that counts: a newer GPU may be running code that was compiled for an older one.
-  bool can_overlap(CUfunction kernel) const {
-    constexpr int kFirstDriverToCapture = 12030;
+  int architecture_of(CUfunction kernel) const {
     int architecture = 0;
+    api_.check(api_.cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel),
+               "inspect the library's kernels");
+    return architecture;
+  }
+
+  bool can_capture_overlap() const {
+    constexpr int kFirstDriverToCapture = 12030;
     int driver = 0;
-    api_.cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel);
     api_.cuDriverGetVersion(&driver);
-    return architecture >= kFirstArchitectureToOverlap && driver >= kFirstDriverToCapture;
+    return driver >= kFirstDriverToCapture;
   }
 
   /// Every packet lies in another small page of a ring, and costs the CPU a TLB miss. Returns null
@@ -222,6 +238,7 @@ class CudaDevice final : public Device {
   std::vector<CUfunction> kernels_;
   std::string why_no_kernels_;
   bool overlaps_ = false;
+  bool clusters_ = false;
   CUstream setup_stream_ = nullptr;
   CUstream mover_stream_ = nullptr;
   CUevent mover_done_ = nullptr;

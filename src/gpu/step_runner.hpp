@@ -52,6 +52,10 @@ class StepRunner {
       if (step.warp != warp_) return;
     }
     if (step.run_slots > 1) return post_run(group_.team(), index, queue);
+    // Its bytes then travel while the descriptor is being made.
+    if (step.descriptor.carriage == detail::Carriage::embedded && !step.descriptor.is_inline) {
+      detail::prefetch(step.descriptor.local_address);
+    }
     const bool receives = step.kind == StepKind::receive;
     const Ticket ticket =
         detail::post_descriptor(group_.team(), queue, receives, [&] { return part(index, 0); });

@@ -22,8 +22,9 @@ struct CollectiveLaunch {
   Timeout timeout;
 };
 
-/// Kernels that are compiled for this one or later wait for those before them by themselves.
-inline constexpr int kFirstArchitectureToOverlap = 90;
+/// Kernels that are compiled for this architecture or a later one wait for those before them by
+/// themselves, and the wide one runs as a cluster with a block for each warp.
+inline constexpr int kHopper = 90;
 
 /// Each takes one argument, by value.
 enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective, pack, unpack };

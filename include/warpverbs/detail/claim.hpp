@@ -100,14 +100,18 @@ class JobReader {
     // With all four there, more are likely to follow.
     if (team_.ballot(present && (job == 3 || !header.is_wordwise())) != 0) return 0;
     const std::uint32_t count = count_bits(team_.ballot(present)) / kWords;
-    const std::uint32_t fences =
-        team_.ballot(header.order() == JobOrder::serial && (job != 0 || !fenced));
+    // Each serial job begins a turn, behind a fence. The others overlap nothing, and join one.
+    const std::uint32_t fences = team_.ballot(
+        present && index == 0 && header.order() == JobOrder::serial && (job != 0 || !fenced));
+    const std::uint32_t my_turn = present && acts ? count_bits(fences & needed) : ~0U;
     const bool adds = header.kind() == JobKind::fetch_add;
     WV_NO_UNROLL
-    for (std::uint32_t turn = 0; turn < count; ++turn) {
-      team_.sync();
-      if ((fences >> turn * kWords & 1) != 0) release_to_gpu();
-      if (job != turn || !acts) continue;
+    for (std::uint32_t turn = 0, turns = count_bits(fences); turn <= turns; ++turn) {
+      if (turn != 0) {
+        team_.sync();
+        release_to_gpu();
+      }
+      if (turn != my_turn) continue;
       const Word old = adds ? add_to(word, value) : 0;
       publish(adds ? reinterpret_cast<Word*>(header.pinned(host)) : word, adds ? old : value);
       if (word == watched) seen = old + value;

@@ -20,6 +20,13 @@ WV_HOST_DEVICE T* at_address(Word address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Asks for a line of GPU memory that the caller will read. Any address is harmless.
+WV_HOST_DEVICE inline void prefetch([[maybe_unused]] Word address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+#endif
+}
+
 #ifdef __CUDA_ARCH__
 
 /// Each thread takes every `kStride`th vector. A constant stride makes the addresses immediates,

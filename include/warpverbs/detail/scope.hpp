@@ -112,6 +112,12 @@ struct Block {
   __device__ Lanes<true> team() const { return {rank() % 32, min(32U, size() - rank() / 32 * 32)}; }
   __device__ bool leads() const { return rank() < 32; }
 
+  /// The one copy of a `__shared__` variable that all of the group uses.
+  template <class T>
+  __device__ T* common(T* variable) const {
+    return variable;
+  }
+
   template <class T>
   __device__ T share(const T& value) const {
     __shared__ WordPair room[(sizeof(T) + 15) / 16];

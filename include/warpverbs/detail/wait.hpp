@@ -210,7 +210,7 @@ WV_HOST_DEVICE WV_INLINE Status wait_until(const Group& group, const QueueHandle
       status = wait_as_team(group.team(), queue, goal, word, target, timeout);
       if (group.rank() == 0) atomicOr(&over, 1);
     } else {
-      help_until(group.team(), queue.gpu, queue.gpu_host, queue.lane, home, &over);
+      help_until(group.team(), queue.gpu, queue.gpu_host, queue.lane, home, group.common(&over));
     }
     return group.share(status);
   }
