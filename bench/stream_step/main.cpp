@@ -26,6 +26,8 @@ Both ranks use the first GPU, so start CUDA MPS first. All traffic stays on loop
 )";
 
 constexpr int kStepsInGraph = 100;
+/// Enough for every contender to have been once round its rings, whose pages are new at first.
+constexpr int kUntimedHundreds = 21;
 
 struct Options {
   explicit Options(Flags& flags)
@@ -96,11 +98,8 @@ class Bench {
  private:
   void plan() {
     for (const std::size_t size : {kSmall, kLarge}) {
-      for (int queues = 1; queues <= (size == kSmall ? 1 : 4); queues *= 2) {
-        for (const bool graph : {false, true}) add({Contender::warpverbs, size, queues, graph});
-      }
-      for (const bool graph : {false, true}) add({Contender::nccl, size, 0, graph});
-      add({Contender::mpi, size});
+      add_contenders(size, false);
+      if (Relay::can_launch_early()) add_contenders(size, true);
     }
     if (report_.rows.empty() && !nccl_ && !options_.wants("asleep")) {
       throw std::invalid_argument("no row's name contains '" + options_.only + "'");
@@ -112,6 +111,15 @@ class Bench {
     if (!nccl_) return;
     report_.setting += nccl_->why_absent().empty() ? ", NCCL " + nccl_->version()
                                                    : ", NCCL skipped: " + nccl_->why_absent();
+  }
+
+  void add_contenders(std::size_t size, bool early) {
+    for (int queues = 1; queues <= (size == kSmall ? 1 : 4); queues *= 2) {
+      for (const bool graph : {false, true})
+        add({Contender::warpverbs, size, early, queues, graph});
+    }
+    for (const bool graph : {false, true}) add({Contender::nccl, size, early, 0, graph});
+    add({Contender::mpi, size, early});
   }
 
   void add(const Row& row) {
@@ -131,9 +139,9 @@ class Bench {
     return warpverbs_exchange(relay_, row.size, row.queues);
   }
 
-  void enqueue(Exchange& exchange, std::size_t size, int steps) const {
+  void enqueue(Exchange& exchange, const Row& row, int steps) const {
     for (int step = 0; step < steps; ++step) {
-      relay_.add_one(step % 2, size);
+      relay_.add_one(step % 2, row.size, row.early);
       exchange.enqueue(step % 2);
     }
   }
@@ -144,24 +152,24 @@ class Bench {
   }
 
   /// The first steps load the kernels and make NCCL's connections, outside any capture.
-  int warm_up(Exchange& exchange, std::size_t size) const {
+  int warm_up(Exchange& exchange, const Row& row) const {
     settle();
-    enqueue(exchange, size, 20);
+    enqueue(exchange, row, 20);
     settle();
     return 20;
   }
 
   void time(Row& row) {
     const std::unique_ptr<Exchange> exchange = make(row);
-    const int first = warm_up(*exchange, row.size);
-    const auto direct = [&] { enqueue(*exchange, row.size, kStepsInGraph); };
+    const int first = warm_up(*exchange, row);
+    const auto direct = [&] { enqueue(*exchange, row, kStepsInGraph); };
     Owned<cudaGraphExec_t> graph(nullptr, nullptr);
     if (row.graph) graph = capture(relay_.stream(), direct);
     const auto hundred = [&] {
       row.graph ? check(cudaGraphLaunch(graph.get(), relay_.stream())) : direct();
     };
     settle();
-    hundred();
+    for (int i = 0; i < kUntimedHundreds; ++i) hundred();
     settle();
     const double start = milliseconds(CLOCK_MONOTONIC);
     for (int i = 0; i < options_.hundreds; ++i) hundred();
@@ -169,20 +177,20 @@ class Bench {
     const double taken = greatest(milliseconds(CLOCK_MONOTONIC) - start);
     row.microseconds.push_back(1e3 * taken / (kStepsInGraph * options_.hundreds));
     if (options_.verbose && relay_.rank() == 0) {
-      fmt::print(stderr, "{:>6}  {:<26} {:>8.2f} us  {}\n", row.size, row.name(),
+      fmt::print(stderr, "{:>6}  {:<31} {:>8.2f} us  {}\n", row.size, row.name(),
                  row.microseconds.back(), exchange->remark());
     }
-    verify(*exchange, row, first + kStepsInGraph * (options_.hundreds + 1));
+    verify(*exchange, row, first + kStepsInGraph * (options_.hundreds + kUntimedHundreds));
   }
 
   void sleep_through_graphs() {
     constexpr int kLaunches = 10;
     constexpr int kSteps = 10'000;
-    const Row row{Contender::warpverbs, kSmall, 1, true};
+    const Row row{Contender::warpverbs, kSmall, false, 1, true};
     const std::unique_ptr<Exchange> exchange = make(row);
-    const int first = warm_up(*exchange, row.size);
+    const int first = warm_up(*exchange, row);
     const auto graph =
-        capture(relay_.stream(), [&] { enqueue(*exchange, row.size, kSteps / kLaunches); });
+        capture(relay_.stream(), [&] { enqueue(*exchange, row, kSteps / kLaunches); });
     settle();
 
     const double start = milliseconds(CLOCK_MONOTONIC);

@@ -8,7 +8,14 @@ namespace {
 
 using Word = std::uint64_t;
 
+template <bool kEarly>
 __global__ void add_one_to_each(Word* to, const Word* from) {
+#if __CUDA_ARCH__ >= 900
+  if (kEarly) {
+    cudaGridDependencySynchronize();
+    cudaTriggerProgrammaticLaunchCompletion();
+  }
+#endif
   const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
   to[index] = from[index] + 1;
 }
@@ -24,12 +31,22 @@ void Relay::reset(std::size_t size) const {
   check(cudaStreamSynchronize(stream()));
 }
 
-void Relay::add_one(int turn, std::size_t size) const {
+bool Relay::can_launch_early() {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, add_one_to_each<true>));
+  return attributes.ptxVersion >= 90;
+}
+
+void Relay::add_one(int turn, std::size_t size, bool early) const {
   const unsigned words = size / sizeof(Word);
   const unsigned threads = std::min(words, 256U);
-  add_one_to_each<<<words / threads, threads, 0, stream()>>>(
-      reinterpret_cast<Word*>(at(kOutbox)), reinterpret_cast<const Word*>(at(inbox(turn))));
-  check(cudaGetLastError());
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{words / threads, threads, 0, stream(), &overlap, early ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, early ? add_one_to_each<true> : add_one_to_each<false>,
+                           reinterpret_cast<Word*>(at(kOutbox)),
+                           reinterpret_cast<const Word*>(at(inbox(turn)))));
 }
 
 std::string Relay::fault(std::size_t size, std::uint64_t steps) const {

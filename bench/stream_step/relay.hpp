@@ -32,7 +32,9 @@ class Relay {
   /// Gives inbox 0 its first words, and clears everything else.
   void reset(std::size_t size) const;
   /// Launches the kernel, from this turn's inbox to the outbox.
-  void add_one(int turn, std::size_t size) const;
+  /// An `early` one is a programmatic dependent launch, and needs `can_launch_early`.
+  void add_one(int turn, std::size_t size, bool early) const;
+  static bool can_launch_early();
   /// What is wrong with inbox 0 after an even number of steps, or nothing.
   std::string fault(std::size_t size, std::uint64_t steps) const;
 

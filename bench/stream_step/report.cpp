@@ -8,19 +8,20 @@
 
 namespace {
 
-/// Our best form against a peer's best form.
+/// Our best form against a peer's best form. An early kernel counts only if `early`.
 struct Ratio {
   std::size_t size;
+  bool early;
   const Row* ours;
   const Row* peer;
   double value() const { return peer->median() / ours->median(); }
   double target() const { return size == kSmall ? 2 : 1.5; }
 };
 
-const Row* best(const std::vector<Row>& rows, Contender contender, std::size_t size) {
+const Row* best(const std::vector<Row>& rows, Contender contender, std::size_t size, bool early) {
   const Row* found = nullptr;
   for (const Row& row : rows) {
-    if (row.contender != contender || row.size != size) continue;
+    if (row.contender != contender || row.size != size || (row.early && !early)) continue;
     if (found == nullptr || row.median() < found->median()) found = &row;
   }
   return found;
@@ -28,10 +29,14 @@ const Row* best(const std::vector<Row>& rows, Contender contender, std::size_t s
 
 std::vector<Ratio> ratios(const std::vector<Row>& rows) {
   std::vector<Ratio> all;
-  for (const std::size_t size : {kSmall, kLarge}) {
-    for (const Contender peer : {Contender::nccl, Contender::mpi}) {
-      const Ratio ratio{size, best(rows, Contender::warpverbs, size), best(rows, peer, size)};
-      if (ratio.ours != nullptr && ratio.peer != nullptr) all.push_back(ratio);
+  for (const bool early : {false, true}) {
+    if (early && std::ranges::none_of(rows, &Row::early)) break;
+    for (const std::size_t size : {kSmall, kLarge}) {
+      for (const Contender peer : {Contender::nccl, Contender::mpi}) {
+        const Ratio ratio{size, early, best(rows, Contender::warpverbs, size, early),
+                          best(rows, peer, size, early)};
+        if (ratio.ours != nullptr && ratio.peer != nullptr) all.push_back(ratio);
+      }
     }
   }
   return all;
@@ -41,9 +46,10 @@ std::vector<Ratio> ratios(const std::vector<Row>& rows) {
 
 std::string Row::name() const {
   const char* form = graph ? "graph" : "direct";
-  if (contender == Contender::mpi) return "mpi staged";
-  if (contender == Contender::nccl) return fmt::format("nccl {}", form);
-  return fmt::format("warpverbs {} queue{} {}", queues, queues > 1 ? "s" : "", form);
+  const char* launch = early ? " early" : "";
+  if (contender == Contender::mpi) return fmt::format("mpi staged{}", launch);
+  if (contender == Contender::nccl) return fmt::format("nccl {}{}", form, launch);
+  return fmt::format("warpverbs {} queue{} {}{}", queues, queues > 1 ? "s" : "", form, launch);
 }
 
 double Row::median() const {
@@ -53,16 +59,16 @@ double Row::median() const {
 }
 
 std::string Report::table() const {
-  std::string text = fmt::format("{}\n\n{:>6}  {:<26} {:>9} {:>8} {:>8}\n", setting, "bytes",
+  std::string text = fmt::format("{}\n\n{:>6}  {:<31} {:>9} {:>8} {:>8}\n", setting, "bytes",
                                  "kernel, then exchange by", "median us", "least", "most");
   for (const Row& row : rows) {
     const auto [least, most] = std::ranges::minmax(row.microseconds);
-    text += fmt::format("{:>6}  {:<26} {:>9.2f} {:>8.2f} {:>8.2f}\n", row.size, row.name(),
+    text += fmt::format("{:>6}  {:<31} {:>9.2f} {:>8.2f} {:>8.2f}\n", row.size, row.name(),
                         row.median(), least, most);
   }
   text += '\n';
   for (const Ratio& ratio : ratios(rows)) {
-    text += fmt::format("{:>6}  {:<26} is {:.2f} times as fast as {:<11}  target {}: {}\n",
+    text += fmt::format("{:>6}  {:<31} is {:.2f} times as fast as {:<17}  target {}: {}\n",
                         ratio.size, ratio.ours->name(), ratio.value(), ratio.peer->name(),
                         ratio.target(), ratio.value() >= ratio.target() ? "met" : "MISSED");
   }
@@ -85,8 +91,9 @@ std::string Report::json() const {
   text += R"(], "ratios": [)";
   for (const char* comma = ""; const Ratio& ratio : ratios(rows)) {
     text += fmt::format(
-        R"({}{{"size": {}, "ours": "{}", "peer": "{}", "ratio": {:.3f}, "target": {}}})", comma,
-        ratio.size, ratio.ours->name(), ratio.peer->name(), ratio.value(), ratio.target());
+        R"({}{{"size": {}, "early": {}, "ours": "{}", "peer": "{}", "ratio": {:.3f}, "target": {}}})",
+        comma, ratio.size, ratio.early, ratio.ours->name(), ratio.peer->name(), ratio.value(),
+        ratio.target());
     comma = ", ";
   }
   text += "]";

@@ -12,6 +12,7 @@ enum class Contender : std::uint8_t { warpverbs, nccl, mpi };
 struct Row {
   Contender contender;
   std::size_t size;
+  bool early;      ///< The application's kernel overlaps its neighbours' launches.
   int queues = 0;  ///< Ours only.
   bool graph = false;
   std::vector<double> microseconds{};  ///< For a step, in each repeat.
