@@ -9,12 +9,16 @@
 // So wait with these calls rather than spinning on memory, and never read received data through
 // `__ldg` or a `const __restrict__` pointer.
 //
+// On the local path a scope copies to and from the peer's mapped memory itself, so a post lasts as
+// long as its copy, and wider or more scopes are faster. See docs/local.md.
+//
 // Give kernels `__launch_bounds__(threads)`. Left to itself the compiler spends over 128 registers
 // on a wait, and a block of more than 256 threads then fails to launch.
 #pragma once
 
 #include <cstdint>
 
+#include "warpverbs/detail/batch.hpp"
 #include "warpverbs/detail/post.hpp"
 #include "warpverbs/detail/queue_waits.hpp"
 #include "warpverbs/detail/scope.hpp"

@@ -78,6 +78,13 @@ void require(Status status, const char* what) {
   base::fail("cannot put this {} on a stream ({}): {}", what, to_string(status), describe(status));
 }
 
+/// Whether the whole GPU should copy it, if the peer's memory is mapped.
+bool is_long(const Operation& operation) {
+  return (operation.kind == OperationKind::write || operation.kind == OperationKind::read) &&
+         operation.size() > gpu::LongStep::kLongerThan && operation.remote.bounds_known() &&
+         operation.local.kind() != MemoryKind::host && !operation.extras.has_immediate;
+}
+
 std::uint64_t address_of(Signal signal) {
   require(signal.word.size() != 8 ? Status::out_of_range : Status::ok, "signal");
   require(signal.word.address() % 8 != 0 ? Status::misaligned : Status::ok, "signal");
@@ -104,6 +111,16 @@ api::Recording& Sequence::recording() const {
 Sequence& Sequence::post(Queue& queue, const Operation& operation) {
   const QueueHandle handle = recording().handle_of(queue);
   require(detail::refusal_in(detail::describe_operation(operation, kMaxInlineSize)), "operation");
+  if (is_long(operation) && queue.why_not_mapped(operation.remote).empty()) {
+    // Its slices finish in any order, so the signal is a step of its own.
+    Operation data = operation;
+    data.extras.signal_action = SignalAction::none;
+    recording().add(handle, {.kind = StepKind::long_post,
+                             .descriptor = detail::describe_operation(data, 0)});
+    if (operation.kind == OperationKind::write) recording().note_borrowed(handle);
+    if (operation.extras.signal_action == SignalAction::none) return *this;
+    return post(queue, op::signal(operation.extras));
+  }
   const detail::Descriptor descriptor = gpu::plan_for_stream(operation, handle.depth);
   recording().add(handle, {.descriptor = descriptor},
                   {operation.local.data(), operation.is_inline ? operation.size() : 0});

@@ -45,6 +45,7 @@ class StepList::Packer {
   explicit Packer(StepList& list) : launches_(list.launches_) {}
 
   void add(const Entry& entry) {
+    if (entry.step.kind == StepKind::long_post) return add_long(entry);
     Step step = entry.step;
     step.cells = static_cast<std::uint8_t>(1 + (entry.bytes.size() + kCell - 1) / kCell);
     const bool has_queue = entry.queue.state != nullptr;
@@ -83,6 +84,17 @@ class StepList::Packer {
 
  private:
   static constexpr std::size_t kCell = sizeof(Step);
+
+  /// The launch before it names its queue, so that a failed wait stops it too.
+  void add_long(const Entry& entry) {
+    if (find(entry.queue) == WideSteps::kQueues) begin_next();
+    enter(entry.queue);
+    begin_next();
+    const std::uint32_t least_slices = (entry.step.descriptor.size - 1) / LongStep::kLeastSlice + 1;
+    const std::uint32_t slice =
+        ((least_slices - 1) / LongStep::kMostSlices + 1) * LongStep::kLeastSlice;
+    launches_.emplace_back(LongStep{entry.queue, entry.step.descriptor, slice});
+  }
 
   void end_launch() {
     end_runs();
@@ -161,7 +173,7 @@ class StepList::Packer {
     runs_.clear();
   }
 
-  std::vector<std::variant<NarrowSteps, WideSteps>>& launches_;
+  std::vector<Launch>& launches_;
   WideSteps steps_;
   std::vector<Step*> runs_;             ///< Since the last step that was no post.
   std::vector<QueueHandle> used_;       ///< By earlier launches, and not by this one.
@@ -203,6 +215,8 @@ void StepList::launch(Device& device, CudaStream stream) {
   for (const auto& steps : launches_) {
     if (const auto* narrow = std::get_if<NarrowSteps>(&steps)) {
       device.launch(Kernel::narrow_steps, 1, narrow, stream);
+    } else if (const auto* step = std::get_if<LongStep>(&steps)) {
+      device.launch(Kernel::long_step, (step->descriptor.size - 1) / step->slice + 1, step, stream);
     } else {
       device.launch(Kernel::wide_steps, 1, &std::get<WideSteps>(steps), stream);
     }

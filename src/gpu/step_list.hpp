@@ -30,11 +30,12 @@ class StepList {
     std::vector<std::byte> bytes;
     std::size_t number = 0;  ///< In the order of recording.
   };
+  using Launch = std::variant<NarrowSteps, WideSteps, LongStep>;
   class Packer;
   void group_posts();
 
   std::vector<Entry> entries_;
-  std::vector<std::variant<NarrowSteps, WideSteps>> launches_;  ///< Empty until they are needed.
+  std::vector<Launch> launches_;  ///< Empty until they are needed.
 };
 
 /// How a stream posts a good operation: as a kernel would, except that a write of some pages is

@@ -45,13 +45,36 @@ class StepRunner {
   }
 
  private:
+  /// What is left of a run for the NIC.
+  struct Rest {
+    std::uint32_t first = 0;
+    std::uint32_t slots = 0;
+  };
+
+  /// Carries out the run's steps in the peer's mapped memory, up to the first that cannot be.
+  template <class Poster>
+  WV_HOST_DEVICE WV_INLINE Rest go_directly(const Poster& poster, std::uint32_t first,
+                                            const QueueHandle& queue) const {
+    Rest rest{first, program_.cells[first].run_slots};
+    WV_NO_UNROLL
+    while (queue.direct != nullptr && rest.slots != 0) {
+      const Descriptor descriptor = whole(rest.first);
+      if (!detail::post_directly(poster, queue, descriptor, detail::patience_for(descriptor.size))) break;
+      rest.slots -= slots_for(descriptor);
+      rest.first += program_.cells[rest.first].cells;
+    }
+    return rest;
+  }
+
   WV_HOST_DEVICE WV_INLINE void post(std::uint32_t index, const QueueHandle& queue) const {
     const Step& step = program_.cells[index];
     if constexpr (Group::kIsBlock) {
-      if (step.warp == Step::kWholeGroup) return post_run(group_, index, queue);
+      if (step.warp == Step::kWholeGroup) return post_run(group_, go_directly(group_, index, queue), queue);
       if (step.warp != warp_) return;
     }
-    if (step.run_slots > 1) return post_run(group_.team(), index, queue);
+    const Rest rest = go_directly(group_.team(), index, queue);
+    if (rest.slots == 0) return;
+    if (step.run_slots > 1) return post_run(group_.team(), rest, queue);
     // Its bytes then travel while the descriptor is being made.
     if (step.descriptor.carriage == detail::Carriage::embedded && !step.descriptor.is_inline) {
       detail::prefetch(step.descriptor.local_address);
@@ -65,12 +88,17 @@ class StepRunner {
     }
   }
 
-  /// The descriptor for slot `number` of a step. Only the last carries the signal.
-  WV_HOST_DEVICE WV_INLINE Descriptor part(std::uint32_t index, std::uint32_t number) const {
+  WV_HOST_DEVICE WV_INLINE Descriptor whole(std::uint32_t index) const {
     Descriptor descriptor = program_.cells[index].descriptor;
     if (descriptor.is_inline) {
       descriptor.local_address = reinterpret_cast<Word>(&program_.cells[index + 1]);
     }
+    return descriptor;
+  }
+
+  /// The descriptor for slot `number` of a step. Only the last carries the signal.
+  WV_HOST_DEVICE WV_INLINE Descriptor part(std::uint32_t index, std::uint32_t number) const {
+    Descriptor descriptor = whole(index);
     if (descriptor.carriage != detail::Carriage::staged) return descriptor;
     const std::uint32_t offset = number * detail::kBufferPayload;
     descriptor.local_address += offset;
@@ -85,13 +113,13 @@ class StepRunner {
 
   /// The warps of `poster` fill the slots in turn.
   template <class Poster>
-  WV_HOST_DEVICE WV_INLINE void post_run(const Poster& poster, std::uint32_t first,
+  WV_HOST_DEVICE WV_INLINE void post_run(const Poster& poster, Rest rest,
                                          const QueueHandle& queue) const {
-    const Step& head = program_.cells[first];
-    const detail::Run run = detail::reserve_slots(poster, queue, head.run_slots);
+    if (rest.slots == 0) return;
+    const detail::Run run = detail::reserve_slots(poster, queue, rest.slots);
     if (run.status != Status::ok) return;
     const std::uint32_t stride = Poster::kIsBlock ? Program::kWarps : 1;
-    std::uint32_t index = first;
+    std::uint32_t index = rest.first;
     std::uint32_t start = 0;  // The first slot of that step.
     WV_NO_UNROLL
     for (std::uint32_t slot = Poster::kIsBlock ? warp_ : 0; slot < run.count; slot += stride) {
@@ -101,7 +129,7 @@ class StepRunner {
       }
       detail::fill_slot(poster.team(), queue, run, slot, part(index, slot - start));
     }
-    detail::commit(poster, queue, run);
+    detail::commit_slots(poster, queue, run);
   }
 
   WV_HOST_DEVICE WV_INLINE void set(const Step& step) const {
@@ -140,7 +168,7 @@ class StepRunner {
     }
     if (status == Status::ok) status = wait_until(queue, goal, word, target, step.timeout());
     if (step.kind == StepKind::consume && status == Status::ok) {
-      if (group_.rank() == 0) detail::add_to(word, 0 - target);
+      if (group_.rank() == 0) detail::add_to_shared(word, 0 - target);
       team.sync();  // Any of its threads may be the next to look.
     }
     if (WV_RARELY(step.kind == StepKind::wait_receive && step.result() != 0)) {
@@ -187,5 +215,19 @@ class StepRunner {
   const Program& program_;
   std::uint32_t warp_;
 };
+
+/// Slice `index` of a long step. With known bounds the slices cannot fail apart.
+template <class Group>
+WV_HOST_DEVICE WV_INLINE void run_slice(const Group& group, const LongStep& step,
+                                        std::uint32_t index) {
+  detail::Descriptor slice = step.descriptor;
+  const std::uint32_t offset = index * step.slice;
+  slice.local_address += offset;
+  slice.remote_address += offset;
+  slice.size = slice.size - offset < step.slice ? slice.size - offset : step.slice;
+  if (!detail::post_directly(group, step.queue, slice, detail::patience_for(step.descriptor.size))) {
+    detail::post_descriptor(group, step.queue, false, [&] { return slice; });
+  }
+}
 
 }  // namespace wv::gpu

@@ -12,6 +12,7 @@ namespace wv::gpu {
 enum class StepKind : std::uint8_t {
   post,
   receive,
+  long_post,  ///< Becomes a `LongStep`.
   set,
   add,
   inherit,  ///< Fails like a wait if the queue has failed, as it has after a failed launch.
@@ -71,6 +72,19 @@ struct Steps {
 using NarrowSteps = Steps<2, 6, 1>;
 using WideSteps = Steps<12, 33, 8>;
 static_assert(sizeof(WideSteps) <= 4096, "the limit on a kernel's arguments");
+
+/// A write or read of mapped memory that has a launch of its own, with a block for each slice.
+struct LongStep {
+  static constexpr std::uint32_t kThreads = 256;
+  static constexpr std::uint32_t kLeastSlice = 32U << 10;  ///< What a block has in flight.
+  static constexpr std::uint32_t kMostSlices = 4096;
+  /// Up to here, one more launch costs more than it saves.
+  static constexpr std::uint32_t kLongerThan = 128U << 10;
+
+  detail::QueueHandle queue;
+  detail::Descriptor descriptor;  ///< By reference, and with no signal.
+  std::uint32_t slice = 0;
+};
 
 }  // namespace wv::gpu
 // NOLINTEND(*-avoid-c-arrays)

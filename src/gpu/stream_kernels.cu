@@ -95,6 +95,12 @@ extern "C" __global__ void __launch_bounds__(32 * WideSteps::kWarps, 1)
   StepRunner(WideGroup(), steps).run();
 }
 
+extern "C" __global__ void __launch_bounds__(wv::gpu::LongStep::kThreads, 3)
+    warpverbs_long_step(const __grid_constant__ wv::gpu::LongStep step) {
+  await_earlier_kernels();
+  wv::gpu::run_slice(wv::detail::Block(), step, blockIdx.x);
+}
+
 extern "C" __global__ void __launch_bounds__(32)
     warpverbs_collective(const wv::gpu::CollectiveLaunch launch) {
   namespace cg = cooperative_groups;

@@ -27,7 +27,7 @@ struct CollectiveLaunch {
 inline constexpr int kHopper = 90;
 
 /// Each takes one argument, by value.
-enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective, pack, unpack };
+enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective, pack, unpack, long_step };
 
 struct KernelInfo {
   const char* name;  ///< In stream_kernels.cu.
@@ -42,6 +42,7 @@ inline constexpr std::array kKernels{
     KernelInfo{"warpverbs_collective", 32, sizeof(CollectiveLaunch)},
     KernelInfo{"warpverbs_pack", Packing::kThreads, sizeof(Packing)},
     KernelInfo{"warpverbs_unpack", Unpacking::kThreads, sizeof(Unpacking)},
+    KernelInfo{"warpverbs_long_step", LongStep::kThreads, sizeof(LongStep)},
 };
 
 }  // namespace wv::gpu

@@ -112,7 +112,7 @@ class JobReader {
         release_to_gpu();
       }
       if (turn != my_turn) continue;
-      const Word old = adds ? add_to(word, value) : 0;
+      const Word old = adds ? add_to_shared(word, value) : 0;
       publish(adds ? reinterpret_cast<Word*>(header.pinned(host)) : word, adds ? old : value);
       if (word == watched) seen = old + value;
     }

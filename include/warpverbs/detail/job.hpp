@@ -124,7 +124,7 @@ WV_HOST_DEVICE WV_INLINE void run_word_job(LaneHost* host, JobHeader header, Wor
     store_words<kJobOperands>(at_address(address), operands, header.size());
   } else if (kind == JobKind::fetch_add || kind == JobKind::compare_swap) {
     Word* word = at_address<Word>(address);
-    const Word old = kind == JobKind::fetch_add ? add_to(word, operands[0])
+    const Word old = kind == JobKind::fetch_add ? add_to_shared(word, operands[0])
                                                 : swap_if(word, operands[1], operands[0]);
     publish(reinterpret_cast<Word*>(header.pinned(host)), old);
   }

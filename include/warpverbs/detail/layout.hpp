@@ -187,6 +187,8 @@ struct QueueState {
   Word reporting;  ///< Set while one waiter owns `QueueHost::current`.
 };
 
+struct DirectTable;
+
 struct QueueHandle {
   GpuState* gpu = nullptr;
   const GpuHost* gpu_host = nullptr;
@@ -200,6 +202,7 @@ struct QueueHandle {
   std::uint32_t number = 0;
   std::uint32_t depth = 0;
   std::uint32_t receive_depth = 0;
+  DirectTable* direct = nullptr;  ///< Unless the queue is known not to take the local path.
 };
 
 }  // namespace wv::detail

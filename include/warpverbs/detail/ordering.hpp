@@ -39,9 +39,9 @@ struct alignas(16) WordPair {
 /// Naming the address space matters: a generic atomic makes the warp wait for it, needed or not.
 __device__ inline std::size_t global(const Word* word) { return __cvta_generic_to_global(word); }
 
-#define WV_GPU_ATOMIC(operation, word, operand)                      \
+#define WV_GPU_ATOMIC(scope, operation, word, operand)                      \
   Word old;                                                          \
-  asm volatile("atom.relaxed.gpu.global." operation " %0, [%1], %2;" \
+  asm volatile("atom.relaxed." scope ".global." operation " %0, [%1], %2;" \
                : "=l"(old)                                           \
                : "l"(global(word)), "l"(operand)                     \
                : "memory")
@@ -145,16 +145,26 @@ WV_HOST_DEVICE inline void publish_pair(Word* words, WordPair pair) {
 
 WV_HOST_DEVICE inline Word add_to(Word* word, Word value) {
 #ifdef __CUDA_ARCH__
-  WV_GPU_ATOMIC("add.u64", word, value);
+  WV_GPU_ATOMIC("gpu", "add.u64", word, value);
   return old;
 #else
   return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
 #endif
 }
 
+/// For a word of the application's, to which a peer's GPU may be adding too.
+WV_HOST_DEVICE inline Word add_to_shared(Word* word, Word value) {
+#ifdef __CUDA_ARCH__
+  WV_GPU_ATOMIC("sys", "add.u64", word, value);
+  return old;
+#else
+  return add_to(word, value);
+#endif
+}
+
 WV_HOST_DEVICE inline Word set_bits(Word* word, Word bits) {
 #ifdef __CUDA_ARCH__
-  WV_GPU_ATOMIC("or.b64", word, bits);
+  WV_GPU_ATOMIC("gpu", "or.b64", word, bits);
   return old;
 #else
   return __atomic_fetch_or(word, bits, __ATOMIC_ACQ_REL);
@@ -163,16 +173,17 @@ WV_HOST_DEVICE inline Word set_bits(Word* word, Word bits) {
 
 WV_HOST_DEVICE inline Word clear_bits(Word* word, Word bits) {
 #ifdef __CUDA_ARCH__
-  WV_GPU_ATOMIC("and.b64", word, ~bits);
+  WV_GPU_ATOMIC("gpu", "and.b64", word, ~bits);
   return old;
 #else
   return __atomic_fetch_and(word, ~bits, __ATOMIC_ACQ_REL);
 #endif
 }
 
+/// Like `add_to_shared`, it is atomic towards other GPUs.
 WV_HOST_DEVICE inline Word swap_if(Word* word, Word expected, Word desired) {
 #ifdef __CUDA_ARCH__
-  return atomicCAS(reinterpret_cast<unsigned long long*>(word), expected, desired);
+  return atomicCAS_system(reinterpret_cast<unsigned long long*>(word), expected, desired);
 #else
   __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
   return expected;
@@ -181,7 +192,7 @@ WV_HOST_DEVICE inline Word swap_if(Word* word, Word expected, Word desired) {
 
 WV_HOST_DEVICE inline Word raise_to(Word* word, Word value) {
 #ifdef __CUDA_ARCH__
-  WV_GPU_ATOMIC("max.u64", word, value);
+  WV_GPU_ATOMIC("gpu", "max.u64", word, value);
   return old;
 #else
   Word old = peek(word);

@@ -5,6 +5,7 @@
 
 #include "warpverbs/detail/copy.hpp"
 #include "warpverbs/detail/descriptor.hpp"
+#include "warpverbs/detail/direct.hpp"
 #include "warpverbs/detail/wait.hpp"
 #include "warpverbs/operation.hpp"
 
@@ -16,6 +17,7 @@ struct Run {
   Word slot = 0;
   std::uint32_t count = 0;
   Status status = Status::ok;
+  bool in_notes = false;  ///< It has no tickets yet, and `slot` is the address of its first `Note`.
 };
 
 /// A descriptor on its way into a slot.
@@ -263,6 +265,12 @@ WV_HOST_DEVICE WV_INLINE Ticket post_descriptor(const Group& group, const QueueH
 template <class Group>
 WV_HOST_DEVICE WV_INLINE Ticket post(const Group& group, const QueueHandle& queue,
                                      const Operation& operation) {
+  if (queue.direct != nullptr) {
+    const Descriptor descriptor = Draft::plan(operation);
+    if (post_directly(group, queue, descriptor, patience_for(descriptor.size))) {
+      return done_already(queue);
+    }
+  }
   return post_descriptor(group, queue, false, [&operation] { return Draft::plan(operation); });
 }
 
@@ -287,17 +295,6 @@ WV_HOST_DEVICE WV_INLINE Run reserve_slots(const Group& group, const QueueHandle
 }
 
 template <class Group>
-WV_HOST_DEVICE WV_INLINE Run reserve_batch(const Group& group, const QueueHandle& queue,
-                                           std::uint32_t count) {
-  if (queue.state != nullptr && count <= kMaxBatchSize && count <= queue.depth) {
-    return reserve_slots(group, queue, count);
-  }
-  const Ticket ticket =
-      post_descriptor(group, queue, false, [] { return refusal(Status::too_large); });
-  return {ticket.number, 0, 0, ticket.status};
-}
-
-template <class Group>
 WV_HOST_DEVICE WV_INLINE void fill_slot(const Group& group, const QueueHandle& queue,
                                         const Run& run, std::uint32_t index,
                                         const Descriptor& descriptor) {
@@ -311,20 +308,7 @@ WV_HOST_DEVICE WV_INLINE void fill_slot(const Group& group, const QueueHandle& q
 }
 
 template <class Group>
-WV_HOST_DEVICE WV_INLINE void fill(const Group& group, const QueueHandle& queue, const Run& run,
-                                   std::uint32_t index, const Operation& operation) {
-  if (run.status != Status::ok) return;
-  if (index >= run.count) {
-    publish(&queue.host->abandoned, static_cast<Word>(Status::out_of_range));
-    return;
-  }
-  group.sync();
-  fill_slot(group, queue, run, index, Draft::plan(operation));
-  group.sync();
-}
-
-template <class Group>
-WV_HOST_DEVICE WV_INLINE Ticket commit(const Group& group, const QueueHandle& queue,
+WV_HOST_DEVICE WV_INLINE Ticket commit_slots(const Group& group, const QueueHandle& queue,
                                        const Run& run) {
   group.sync();
   if (run.status == Status::ok && group.leads()) {

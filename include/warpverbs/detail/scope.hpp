@@ -33,6 +33,11 @@ WV_HOST_DEVICE inline std::uint32_t reversed(std::uint32_t bits) {
   return WV_ON_GPU_ELSE(__brev(bits), bits << 31);
 }
 
+/// It differs between most of the threads that run at one time.
+WV_HOST_DEVICE inline std::uint32_t thread_number() {
+  return WV_ON_GPU_ELSE(blockIdx.x * 1024 + threadIdx.x, 0);
+}
+
 WV_HOST_DEVICE constexpr std::uint32_t low_bits(std::uint32_t count) {
   return count >= 32 ? ~0U : (1U << count) - 1;
 }

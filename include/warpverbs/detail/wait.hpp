@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "warpverbs/detail/direct_table.hpp"
 #include "warpverbs/detail/layout.hpp"
 #include "warpverbs/detail/scope.hpp"
 #include "warpverbs/detail/serve.hpp"
@@ -130,6 +131,26 @@ class Watch {
   bool reporting_ = false;
 };
 
+/// Whether the wait may be for a peer's kernel, which stores its signal with no job.
+WV_HOST_DEVICE inline bool may_stare(const QueueHandle& queue, Goal goal, Word timeout) {
+  return queue.direct != nullptr && goal == Goal::signal && timeout != 0;
+}
+
+/// Watches the word alone for some microseconds, since each look for jobs crosses the bus and takes
+/// as long as six of these. It looks only once if the queue's signals have been coming as jobs.
+template <class Team>
+WV_HOST_DEVICE WV_INLINE bool stare(const Team& team, const DirectTable& table, const Word* word,
+                                    Word target) {
+  constexpr std::uint32_t kLooks = 48;
+  const Word need_jobs = peek(&table.signals_need_jobs);
+  if (team.ballot(acquire(word) < target) == 0) return true;
+  WV_NO_UNROLL
+  for (std::uint32_t left = team.ballot(need_jobs != 0) != 0 ? 0 : kLooks; left != 0; --left) {
+    if (team.ballot(acquire(word) < target) == 0) return true;
+  }
+  return false;
+}
+
 /// Waits as one team until `*word >= target`. It is not inlined, to keep callers' kernels small.
 template <class Team>
 WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, Goal goal,
@@ -141,16 +162,28 @@ WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, 
                 static_cast<std::uint32_t>((last >> 5) + (last >> 10)));
   // Whoever holds the gate polls over the bus anyway, so it watches the NIC's word, not the mirror.
   const bool mirrored = goal == Goal::completion || goal == Goal::room;
-  const Lookout lookout{mirrored ? &queue.host->completed : word, target,
-                        timeout == 0 || goal == Goal::slots ? 1 : kPollsInARow};
+  Lookout lookout{mirrored ? &queue.host->completed : word, target,
+                  timeout == 0 || goal == Goal::slots ? 1 : kPollsInARow};
+  const bool stares = may_stare(queue, goal, timeout);
+  bool ran_jobs = false;
+  if (stares && team.broadcast(peek(&queue.direct->signals_need_jobs)) == 0) lookout.polls = 1;
   Status status = Status::pending;
   Word waited = 0;
   for (;;) {
     const WordPair hints = peek_pair(&queue.gpu->attention);
     if (team.rank() == 0) status = watch.look(waited, timeout);
     if (team.ballot(status != Status::pending) != 0) break;
-    server.step(team, hints, lookout);
-    if (team.ballot(server.seen() >= target) != 0) {
+    const Served served = server.step(team, hints, lookout);
+    bool reached = team.ballot(server.seen() >= target) != 0;
+    if (stares) {
+      ran_jobs = ran_jobs || served == Served::jobs;
+      if (ran_jobs) lookout.polls = kPollsInARow;
+      if (!reached && lookout.polls == 1 && served == Served::nothing) {
+        reached = stare(team, *queue.direct, word, target);
+      }
+      if (reached && team.rank() == 0) publish(&queue.direct->signals_need_jobs, ran_jobs ? 1 : 0);
+    }
+    if (reached) {
       if (mirrored || watch.is_reporting()) {
         if (mirrored && team.rank() == 0) raise_to(&queue.state->completed.value, server.seen());
         watch.finish(Status::ok, waited, timeout);
@@ -163,6 +196,7 @@ WV_HOST_DEVICE WV_OUT_OF_LINE Status wait_as_team(Team team, QueueHandle queue, 
     waited += now > last ? now - last : 0;  // The GPU's clock can be set back.
     last = now;
   }
+  if (stares && team.rank() == 0) publish(&queue.direct->signals_need_jobs, ran_jobs ? 1 : 0);
   if (team.rank() == 0) watch.finish(status, waited, timeout);
   team.sync();
   return static_cast<Status>(team.broadcast(static_cast<Word>(status)));
@@ -200,6 +234,10 @@ template <class Group>
 WV_HOST_DEVICE WV_INLINE Status wait_until(const Group& group, const QueueHandle& queue, Goal goal,
                                            const Word* word, Word target, Word timeout,
                                            [[maybe_unused]] Home home = {}) {
+  if (may_stare(queue, goal, timeout) &&
+      group.share(group.leads() && stare(group.team(), *queue.direct, word, target))) {
+    return Status::ok;
+  }
 #ifdef __CUDA_ARCH__
   if constexpr (Group::kIsBlock) {
     __shared__ unsigned over;
