@@ -1,6 +1,8 @@
 #include "nic/connection.hpp"
 
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 namespace wv::nic {
 namespace {
@@ -24,8 +26,12 @@ Connection::Connection(const LaneResources& lane, const Identity& identity,
   queue_pair_.initialize({.domain = options.domain});
 }
 
+Connection::~Connection() {
+  if (local_.outlet) --lane_.local.queues;
+}
+
 void Connection::establish(const link::Route& route, const Address& peer, std::uint32_t mtu,
-                           Duration round_trip) {
+                           Duration round_trip, LocalChoice local) {
   route_ = route;
   peer_is_warpverbs_ = peer.is_warpverbs();
   mtu_ = mtu;
@@ -33,6 +39,11 @@ void Connection::establish(const link::Route& route, const Address& peer, std::u
   const std::uint64_t theirs =
       peer_is_warpverbs_ ? peer.extension().receive_buffer : kStockReceiveBuffer;
   window_ = window_for(std::min(theirs, lane_.link.receive_buffer()), mtu);
+  local_ = std::move(local);
+  if (local_.outlet) {
+    ++lane_.local.queues;
+    window_ = window_for(link::kRingBytes, mtu);
+  }
   std::uint8_t timeout_code = kShortestTimeout;
   while (timeout_code < 18 && transport::timeout_duration(timeout_code) < 3 * round_trip) {
     ++timeout_code;
@@ -70,6 +81,22 @@ void Connection::receive(const link::Arrival& arrival, Time now) {
   }
 }
 
+bool Connection::send_locally(const wire::Headers& headers, std::span<const std::byte> payload) {
+  const bool sent = local_.outlet->ring.send(headers, payload);
+  ++(sent ? lane_.counters.packets_sent : lane_.counters.send_errors);
+  return true;  // A ring has no batches, so any place is good for a pause.
+}
+
+std::uint32_t Connection::room(std::uint32_t /*rail*/) {
+  if (!local_.outlet) return std::numeric_limits<std::uint32_t>::max();
+  const std::uint32_t packets = local_.outlet->ring.room(turn_);
+  if (packets == 0) {
+    lane_.local.found_full = true;
+    ask_for_room_ = local_.outlet->ring.patience_ends();
+  }
+  return packets;
+}
+
 /// An endpoint that only waits finds a dead peer by an empty write. A queue that nobody waits on
 /// stays silent, so it costs nothing, and survives a peer that is stopped in a debugger.
 void Connection::check_peer(Time now) {
@@ -83,7 +110,11 @@ void Connection::check_peer(Time now) {
 bool Connection::advance(Time now) {
   const bool submitted = submit(submitter_);
   if (somebody_waits()) check_peer(now);
-  return queue_pair_.transmit(*this, now) != 0 || submitted;
+  turn_ = now;
+  ask_for_room_ = kNever;
+  const bool sent = queue_pair_.transmit(*this, now) != 0;
+  if (local_.outlet) local_.outlet->ring.flush();
+  return sent || submitted;
 }
 
 bool Connection::report() { return publish(completions_, queue_pair_.failure()); }
@@ -95,7 +126,8 @@ bool Connection::idle() const {
 QueueInfo Connection::info() const {
   return {.name = options().name,
           .number = identity_.number,
-          .path_reason = {},
+          .path = local_.outlet ? wv::Path::local : wv::Path::roce,
+          .path_reason = local_.reason,
           .peer = mtu_ == 0 ? "" : route_.peer().to_string(),
           .mtu = mtu_,
           .lane = identity_.number & link::kLaneMask,

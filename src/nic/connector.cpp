@@ -96,10 +96,26 @@ Probed probe(Progress& progress, Connection& connection, const link::Route& rout
   }
 }
 
+LocalChoice choose_local(const LocalService* local, Progress& progress, const link::Route& route,
+                         const Address& peer) {
+  if (local == nullptr) return {};
+  const bool forced = progress.settings().path == wv::Path::local;
+  try {
+    return {local->reach(progress, route.peer(), peer),
+            forced ? "it was asked for" : "the peer is on this host"};
+  } catch (const Error& error) {
+    if (forced) {
+      base::fail("cannot take the local path to {}: {}. WARPVERBS_PATH=auto falls back to roce",
+                 route.peer().to_string(), error.what());
+    }
+    return {nullptr, fmt::format("the local path is not taken: {}", error.what())};
+  }
+}
+
 }  // namespace
 
 void connect(Progress& progress, Connection& connection, const link::Interface& interface,
-             std::uint32_t largest_mtu, const Address& peer) {
+             std::uint32_t largest_mtu, const Address& peer, const LocalService* local) {
   const RoceEndpoint& endpoint = peer.roce();
   if (peer.is_verbs() || endpoint.lid != 0) {
     base::fail(
@@ -128,16 +144,19 @@ void connect(Progress& progress, Connection& connection, const link::Interface& 
     route = lane->link().open_route({*ip, endpoint.port}, endpoint.queue_number);
     connection.prober().begin(route, peer, path.mtu);
   }
+  LocalChoice choice = choose_local(local, progress, route, peer);
+  const wv::Path taken = choice.outlet ? wv::Path::local : wv::Path::roce;
+  // On the local path too, so that the ends understand each other even if only one has a ring.
   if (peer.is_warpverbs()) path = probe(progress, connection, route);
   {
     const Progress::Hold lane(progress);
     require_unconnected(connection);
-    connection.establish(route, peer, path.mtu, path.round_trip);
+    connection.establish(route, peer, path.mtu, path.round_trip, std::move(choice));
   }
   base::log(progress.settings().log, LogLevel::info,
-            fmt::format("queue {:#x} connected to {:#x} at {} with an MTU of {}",
+            fmt::format("queue {:#x} connected to {:#x} at {} with an MTU of {}, on the {} path",
                         connection.identity().number, endpoint.queue_number,
-                        route.peer().to_string(), path.mtu));
+                        route.peer().to_string(), path.mtu, to_string(taken)));
 }
 
 }  // namespace wv::nic

@@ -8,6 +8,7 @@
 #include "link/udp_link.hpp"
 #include "memory/job_queue.hpp"
 #include "memory/region_table.hpp"
+#include "nic/local_rings.hpp"
 #include "nic/slot_ring.hpp"
 
 namespace wv::nic {
@@ -19,6 +20,7 @@ struct LaneResources {
   memory::JobQueue& jobs;
   link::UdpLink& link;
   NicCounters& counters;
+  LocalRings& local;
 };
 
 inline constexpr std::uint64_t kStockReceiveBuffer = 212'992;  ///< What Linux grants by default.

@@ -41,12 +41,10 @@ class Lane {
   /// Readable when something has come. Call `arm`, then `poll`, before sleeping on it.
   int descriptor() const { return link_ ? link_->descriptor() : feed_->descriptor(); }
   int group_descriptor() const { return link_ ? link_->group_descriptor() : -1; }
-  void arm() {
-    if (feed_) feed_->arm();
-  }
+  void arm();
 
   /// This and `link` need a lane with a socket.
-  LaneResources resources() { return {settings_, regions_, jobs_, *link_, counters_}; }
+  LaneResources resources() { return {settings_, regions_, jobs_, *link_, counters_, local_}; }
   Endpoint* find(std::uint32_t number);
   /// Its number must be free.
   void add(std::unique_ptr<Endpoint> endpoint);
@@ -54,6 +52,8 @@ class Lane {
   Connection* add(const Identity& identity, const QueueOptions& options);
   void activate(Endpoint& endpoint);
   void remove(Endpoint& endpoint);
+  /// Takes the last packets of one of `local().inlets`, and destroys it.
+  void remove(link::RingReader& inlet, Time now);
   void attach(const GpuLane& gpu);
   void attach(QueueEnd& connection, const KernelPort& port);
 
@@ -71,6 +71,7 @@ class Lane {
   void abandon_jobs(std::uint64_t address, std::uint64_t size);
 
   link::UdpLink& link() { return *link_; }
+  LocalRings& local() { return local_; }
   memory::JobQueue& jobs() { return jobs_; }
   const memory::RegionTable& regions() const { return regions_; }
   bool gpu_is_broken() const { return mover_ != nullptr && mover_->broken(); }
@@ -78,6 +79,8 @@ class Lane {
 
  private:
   bool receive(Time now);
+  bool socket_is_due(Time now);
+  std::size_t receive(link::RingReader& inlet, Time now);
   bool receive_multicast(Time now);
   bool advance(Time now);
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
@@ -91,6 +94,7 @@ class Lane {
   const memory::RegionTable& regions_;
   std::unique_ptr<link::UdpLink> link_;
   std::unique_ptr<Feed> feed_;
+  LocalRings local_;
   memory::JobQueue jobs_;
   SlotRing slots_;
   std::array<SlotRing::Slot, 16> taken_;
@@ -105,6 +109,7 @@ class Lane {
   std::vector<QueueEnd*> with_deferral_;
   bool receiving_ = false;  ///< The last poll found packets.
 
+  Time next_socket_look_{};
   Time next_kernel_check_{};
   memory::JobId first_job_ = 0;
   memory::JobId watched_job_ = 0;

@@ -231,7 +231,10 @@ Status LaneQueue::status() const noexcept {
 QueueInfo LaneQueue::info() const {
   const Progress::Hold lane(progress_);
   QueueInfo info = connection_.info();
-  info.path_reason = path_.info().path_reason;
+  if (info.path != wv::Path::local) {
+    const std::string own = info.path_reason.empty() ? "" : "; " + info.path_reason;
+    info.path_reason = path_.info().path_reason + own;
+  }
   return info;
 }
 

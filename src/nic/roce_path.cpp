@@ -57,7 +57,7 @@ class RoceQueue final : public LaneQueue {
 
  private:
   void establish(const Address& peer) override {
-    nic::connect(progress_, connection_, path_.interface(), path_.info().mtu, peer);
+    nic::connect(progress_, connection_, path_.interface(), path_.info().mtu, peer, path_.local());
   }
 
   RocePath& path_;
@@ -88,6 +88,13 @@ RocePath::RocePath(const Settings& settings, std::string reason)
 }
 
 std::unique_ptr<LaneQueue> RocePath::make_queue(std::uint32_t index, const QueueOptions& options) {
+  if (!local_ && settings().path != wv::Path::roce) {
+    std::vector<Progress*> lanes(info_.lanes);
+    for (std::uint32_t i = 0; i < info_.lanes; ++i) lanes[i] = &lane(i);
+    local_ =
+        std::make_unique<LocalService>(settings(), base::SocketAddress{interface_.ip, info_.port},
+                                       interface_.index, std::move(lanes));
+  }
   Progress& progress = lane(index);
   Connection* connection = nullptr;
   while (connection == nullptr)

@@ -53,6 +53,10 @@ std::unique_ptr<nic::Path> open_path(const Settings& settings,
   if (settings.path == Path::roce) {
     return std::make_unique<nic::RocePath>(settings, "it was asked for");
   }
+  if (settings.path == Path::local) {
+    return std::make_unique<nic::RocePath>(settings,
+                                           "its NIC carries the local path, which was asked for");
+  }
   try {
     if (why_not_verbs.empty()) return open_verbs(settings, platform);
   } catch (const Error& error) {
