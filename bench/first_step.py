@@ -91,6 +91,7 @@ def one_repeat(bin_dir: Path, timeout: float) -> dict[str, float]:
     skeleton = [str(bin_dir / "path_floor"), "--json", "--quick"]
     figures = skeleton_figures(results_of(skeleton, 3 * timeout))
     perf = [str(bin_dir / "warpverbs"), "perf", "--from", "kernel", "--memory", "gpu"]
+    perf += ["--path", "roce"]
     for case in CASES:
         for row in results_of([*perf, "--verify", "--json", *case.flags.split()], timeout):
             if row["verified"]:

@@ -276,8 +276,9 @@ bool Lane::advance(Time now) {
     worked |= (*each)->advance(now);
     if (local_.found_full && first_unserved == active_.end()) first_unserved = each + 1;
   }
-  // Queues take turns at a full ring.
-  if (std::exchange(local_.found_full, false)) std::ranges::rotate(active_, first_unserved);
+  // So that queues take turns at a full ring.
+  std::rotate(active_.begin(), first_unserved, active_.end());
+  local_.found_full = false;
   if (link_) link_->flush();
   jobs_.recycle();
   std::erase_if(active_, [&worked](Endpoint* endpoint) {

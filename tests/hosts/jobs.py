@@ -34,6 +34,7 @@ class Program:
             "world_size": str(len(hosts)),
             "rendezvous": root,
             "join_timeout": "60",
+            "path": "roce",
         } | settings
         variables = {f"WARPVERBS_{name.upper()}": text for name, text in shared.items()}
         return [

@@ -52,6 +52,13 @@ def test_sixteen_ranks_pass_a_firewall_with_stock_buffers(net: Network, program:
     expect(set(facts["mtu"]), {"1024"})
 
 
+def test_only_ranks_of_one_host_take_the_local_path(net: Network, program: Program) -> None:
+    alpha, beta = net.pair(IPV4)
+    facts = passed(program.start([alpha, alpha, beta], "alpha", path="auto", device="none"))
+    expect(facts["paths"], ["local,local,roce", "local,local,roce", "roce,roce,local"])
+    failed(program.start([alpha, beta], "alpha", path="local"), "local path", "another host")
+
+
 def test_ipv6_passes_a_firewall(net: Network, program: Program) -> None:
     alpha, beta = net.pair(IPV6, mtu=9000)
     open_only_documented_ports(alpha, beta)

@@ -9,6 +9,7 @@ namespace {
 
 Settings settings_for(const std::string& ip, std::uint32_t mtu) {
   Settings settings = Settings::from_environment();
+  settings.path = Path::roce;
   settings.address = ip;
   settings.mtu = mtu;
   settings.timeout = settings.peer_timeout = settings.connect_timeout = kPatience;

@@ -44,6 +44,7 @@ struct Place {
   const char* name = "";
   Shape shape;
   MemoryKind memory = MemoryKind::gpu;
+  bool local = false;  ///< On the local path, in place of roce.
 };
 
 inline void PrintTo(const Place& place, std::ostream* out) { *out << place.name; }
@@ -57,7 +58,9 @@ class PlaceTest : public GpuTest, public testing::WithParamInterface<Place> {
   static Layout layout() {
     const MemoryKind memory = GetParam().memory;
     const bool pins = in_kernel() && memory == MemoryKind::host;
-    return {.memory = memory, .signal_memory = pins ? MemoryKind::pinned : memory};
+    Layout layout{.memory = memory, .signal_memory = pins ? MemoryKind::pinned : memory};
+    if (GetParam().local) layout.settings.path = Path::local;
+    return layout;
   }
 
   testing::AssertionResult runs(std::vector<Script> scripts) {

@@ -139,7 +139,7 @@ TEST_P(Statuses, APeerThatIsGoneIsDeadToAnOperationAndToAnEndThatOnlyWaits) {
   impatient.options.peer_timeout = 100ms;
   for (const WaitKind kind : {WaitKind::completion, WaitKind::signal, WaitKind::receive}) {
     SCOPED_TRACE(to_string(kind));
-    Pair pair(gpu(), impatient, {});
+    Pair pair(gpu(), impatient, {.settings = impatient.settings});
     Side& a = pair.a;
     pair.b.queue = {};
     Script script(a.queue);

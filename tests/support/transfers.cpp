@@ -61,6 +61,7 @@ TEST_P(Transfers, EveryOperationMovesExactlyItsBytes) {
 TEST_P(Transfers, SurviveLossReorderingDuplicationAndCorruption) {
   const Sweep sweep{.largest = 13'000};
   Layout faulty = with_room_for(sweep, layout());
+  if (GetParam().local) faulty.settings.path = Path::automatic;  // Faults keep it on roce.
   faulty.settings.set("faults", "drop=0.02,reorder=0.02,duplicate=0.02,corrupt=0.01,seed=7");
   Pair pair(gpu(), faulty);
   EXPECT_TRUE(exchange(pair, shape(), sweep));

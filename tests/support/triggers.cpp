@@ -199,7 +199,9 @@ TEST_P(Triggers, EveryOperationAndAReceiveCanWait) {
 TEST_P(Triggers, AGraphStartsABatchWithOneTriggerAndWaitsForIt) {
   constexpr Word kRounds = 20;
   constexpr Word kBatch = 5;
-  Pair pair(gpu(), {.memory = layout().memory, .signal_memory = MemoryKind::gpu});
+  Pair pair(
+      gpu(),
+      {.memory = layout().memory, .signal_memory = MemoryKind::gpu, .settings = layout().settings});
   auto& [a, b] = pair;
   Counter go = a.nic.create_counter({MemoryKind::pinned});
   Counter done = a.nic.create_counter({MemoryKind::pinned});

@@ -64,13 +64,16 @@ void report(wv::World& world, const std::vector<wv::Queue>& queues) {
   const wv::NicInfo nic = world.nic().info();
   std::uint32_t mtu = nic.mtu;
   std::uint64_t retransmitted = 0;
+  std::string paths;
   for (const wv::Queue& queue : queues) {
+    paths += fmt::format("{}{}", paths.empty() ? "" : ",", to_string(queue.info().path));
     mtu = std::min(mtu, queue.info().mtu);
     retransmitted += queue.counters().retransmitted_packets;
   }
-  fmt::print("rank={} size={} ip={} port={} local_ranks={} receive_buffer={} mtu={} resent={}\n",
-             world.rank(), world.size(), nic.ip, nic.port, world.nic().settings().local_ranks,
-             nic.receive_buffer, mtu, retransmitted);
+  fmt::print(
+      "rank={} size={} ip={} port={} local_ranks={} receive_buffer={} mtu={} resent={} paths={}\n",
+      world.rank(), world.size(), nic.ip, nic.port, world.nic().settings().local_ranks,
+      nic.receive_buffer, mtu, retransmitted, paths);
 }
 
 }  // namespace
