@@ -19,6 +19,10 @@ struct QueueCounters {
   std::uint64_t sequence_naks_received = 0;
   std::uint64_t rnr_naks_sent = 0;
   std::uint64_t rnr_naks_received = 0;
+  std::uint64_t congestion_marks = 0;    ///< Packets that came with ECN's "congestion experienced".
+  std::uint64_t notifications_sent = 0;  ///< Congestion notification packets.
+  std::uint64_t notifications_received = 0;
+  std::uint64_t rail_failures = 0;     ///< Times that a rail was given up, until it answers again.
   std::uint64_t access_errors = 0;     ///< Requests refused for their key, rights or range.
   std::uint64_t invalid_requests = 0;  ///< Requests refused for their form.
   std::uint64_t stray_responses = 0;   ///< Responses to nothing that is outstanding.

@@ -16,6 +16,7 @@ inline constexpr std::uint32_t kMaxQueueDepth = 65536;       ///< Unfinished ope
 inline constexpr std::uint32_t kMaxQueues = 16384;           ///< Queues on a NIC.
 inline constexpr std::uint32_t kMaxRegions = 1U << 20;       ///< Regions on a NIC.
 inline constexpr std::uint32_t kMaxLanes = 16;               ///< Lanes in a NIC.
+inline constexpr std::uint32_t kMaxRails = 8;                ///< Interfaces of a NIC.
 inline constexpr std::uint32_t kMaxLanesPerGpu = 64;         ///< Over all the NICs of a process.
 
 }  // namespace wv

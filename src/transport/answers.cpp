@@ -27,6 +27,7 @@ Answers::Index Answers::add(const wire::Headers& request, std::uint32_t message_
                     .part = {},
                     .key = request.key,
                     .message_number = message_number,
+                    .rail = context_.rails.for_responses(),
                     .right = reads ? Access::remote_read : Access::none,
                     .is_read = is_answered_as_read(request.opcode),
                     .on_gpu = reach == memory::Reach::gpu};
@@ -74,6 +75,7 @@ void Answers::repeat(const wire::Headers& request) {
       }
       part = {request.psn, request.address, request.length, context_.packets_for(request.length)};
     }
+    answers_[index].rail = context_.rails.for_responses();
     make_due(index, part);
     if (answer.on_gpu && index <= fetch_index_) restart_prefetch();
     return;
@@ -116,7 +118,7 @@ void Answers::refuse_repeat(Turn& turn, Answer& answer) {
   wire::Headers nak{.syndrome = wire::Syndrome::nak(wire::NakCode::remote_access_error),
                     .psn = answer.part.psn + answer.sent,
                     .message_number = answer.message_number};
-  turn.send(nak);
+  turn.send_control(answer.rail, nak);
   settle(answer);
   restart_prefetch();
   prefetch();
@@ -141,6 +143,7 @@ bool Answers::transmit(Turn& turn) {
         continue;
       }
     }
+    if (!turn.admit(answer.rail)) break;
     if (!answer.on_gpu) {
       // Rule: the application may be changing these bytes, so the ICRC is taken over a copy.
       pieces.send(turn, headers, wire::PacketSink::Payload::fleeting);

@@ -60,6 +60,7 @@ class Answers {
     std::uint32_t sent = 0;  ///< Packets of `part`.
     std::uint32_t key = 0;
     std::uint32_t message_number = 0;
+    std::uint32_t rail = 0;
     std::uint64_t old_value = 0;
     Access right = Access::none;
     bool is_read = false;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/clock.hpp"
+#include "transport/network.hpp"
 #include "warpverbs/region.hpp"
 #include "wire/opcode.hpp"
 #include "wire/psn.hpp"
@@ -52,6 +53,7 @@ struct ReceiveAttributes {
   std::uint8_t rnr_timer = 12;   ///< The code in an RNR NAK.
   /// If above `rnr_timer`, RNR NAKs in a row ask for ever longer waits, up to this code.
   std::uint8_t longest_rnr_timer = 0;
+  Network network{};  ///< Only a reliable connection uses more than its defaults.
 };
 
 /// Deadlines that take the place of the two retry counts.
@@ -66,7 +68,8 @@ struct SendAttributes {
   std::uint8_t retry_count = 7;
   std::uint8_t rnr_retry = kRetryForEver;
   std::uint32_t max_reads = 16;  ///< `max_rd_atomic`.
-  std::uint32_t window = 128;    ///< The most packets unacknowledged, read responses included.
+  std::uint32_t window =
+      128;  ///< The most packets on their way by a rail, read responses included.
   std::optional<Patience> patience{};
 };
 

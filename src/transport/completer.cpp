@@ -12,7 +12,6 @@ using wire::AckKind;
 using wire::Family;
 using wire::NakCode;
 
-constexpr std::uint32_t kMostDoublings = 6;
 /// Before asking again for a response that the local GPU had no room for.
 constexpr Duration kGpuPause = std::chrono::milliseconds(1);
 
@@ -31,24 +30,40 @@ Status status_of(NakCode code) {
 
 }  // namespace
 
-void Completer::receive(const wire::Packet& packet, Time now) {
+void Completer::start() {
+  context_.rails.open_windows(context_.send.window);
+  requester_.seek(acknowledged_);
+}
+
+void Completer::receive(const wire::Packet& packet, std::uint32_t rail, Time now) {
   const wire::Headers& headers = packet.headers;
   const bool is_acknowledge = headers.opcode == wire::Opcode::acknowledge;
   const std::int64_t ahead = headers.psn - (context_.send.first_psn + acknowledged());
   const Position position = acknowledged() + static_cast<Position>(ahead);
-  if (ahead < 0 || position >= requester_.sent()) {
+  if (context_.rails.several()) context_.rails.on_heard(rail);
+  if (is_acknowledge && headers.syndrome == wire::Syndrome::nak(NakCode::sequence_error) &&
+      context_.selective()) [[unlikely]] {
+    on_gap_report(ahead, wire::GapReport::from(headers.message_number), rail, now);
+  } else if (ahead < 0 || position >= requester_.sent()) {
     // A late RNR NAK still shows that the peer is alive.
     if (ahead < 0 && is_acknowledge && headers.syndrome.kind() == AckKind::rnr_nak) silence_ = {};
     ++context_.counters.stray_responses;
   } else if (is_acknowledge) {
-    on_acknowledge(headers.syndrome, position, now);
+    on_acknowledge(headers.syndrome, position, rail, now);
+  } else if (acknowledge_before(position, now)) {
+    place(packet, now);
+  } else if (context_.selective()) {
+    on_early_response(packet, position, rail, now);
   } else {
-    on_data(packet, position, now);
+    repair();
   }
+  if (executed_ > acknowledged() || !early_.empty()) [[unlikely]]
+    catch_up(now);
   if (context_.profile.prompt) finish_acknowledged(now);
 }
 
-void Completer::on_acknowledge(wire::Syndrome syndrome, Position position, Time now) {
+void Completer::on_acknowledge(wire::Syndrome syndrome, Position position, std::uint32_t rail,
+                               Time now) {
   const AckKind kind = syndrome.kind();
   if (kind == AckKind::reserved) {
     ++context_.counters.stray_responses;
@@ -64,13 +79,16 @@ void Completer::on_acknowledge(wire::Syndrome syndrome, Position position, Time 
   } else if (kind == AckKind::nak) {
     ++context_.counters.sequence_naks_received;
     repair();
+  } else if (!reached && context_.selective()) {
+    on_early_acknowledge(position + 1, rail, now);
   } else if (!reached) {
     repair();  // Rule: an acknowledgement that passes an unanswered read or atomic forces a retry.
   }
 }
 
-void Completer::on_data(const wire::Packet& packet, Position position, Time now) {
-  if (!acknowledge_before(position, now)) return repair();
+/// Takes the response for the first unacknowledged position.
+void Completer::place(const wire::Packet& packet, Time now) {
+  const Position position = acknowledged();
   Work& work = queue_[acknowledged_.index];
   if (work.error != Status::ok) return;
   const bool is_read = wire::traits(packet.headers.opcode).family == Family::read_response;
@@ -106,16 +124,21 @@ bool Completer::acknowledge_before(Position position, Time now) {
 }
 
 void Completer::move_to(Position position, Time now) {
-  window_.on_progress(position - acknowledged());
+  if (requester_.keeps_score()) [[unlikely]] {
+    requester_.on_progress(position, now);
+  } else {
+    Rail& rail = context_.rails[0];
+    rail.window.on_progress(position - acknowledged());
+    if (rail.timed < position) rail.end_timing(now);
+  }
   acknowledged_.position = position;
   if (position == queue_[acknowledged_.index].end()) ++acknowledged_.index;
   if (requester_.next() < position) requester_.seek(acknowledged_);
   // Rule: progress resets the retry counters.
-  retries_ = rnr_retries_ = 0;
-  silence_ = {};
+  rnr_retries_ = 0;
   progress_ = now;
-  deadline_ = kNever;
   paused_ = repairing_ = false;
+  on_news();
 }
 
 /// Go-back-N. Every packet behind a gap reports it, and only the first report counts.
@@ -123,7 +146,7 @@ void Completer::repair() {
   if (repairing_ || paused_) return;
   if (!context_.send.patience && !spend_retry()) return;
   repairing_ = true;
-  window_.on_loss();
+  for (Rail& rail : context_.rails) rail.window.on_loss();
   requester_.seek(acknowledged_);
   deadline_ = kNever;
 }
@@ -147,31 +170,7 @@ void Completer::pause(Time now, Duration time, Status if_too_long) {
   paused_ = true;
   repairing_ = false;
   deadline_ = now + time;
-  window_.on_stall();
-  requester_.seek(acknowledged_);
-}
-
-Duration Completer::timeout() const {
-  const Duration first = timeout_duration(context_.send.timeout);
-  const std::optional<Patience>& patience = context_.send.patience;
-  if (!patience) return first;
-  // However short the patience is, the peer gets several chances within it.
-  return std::min(first * (1 << std::min(retries_, kMostDoublings)), patience->silence / 8);
-}
-
-void Completer::on_timeout() {
-  ++context_.counters.timeouts;
-  if (const std::optional<Patience>& patience = context_.send.patience) {
-    // Adding up timeouts leaves out any time for which this process itself was stopped.
-    silence_ += timeout();
-    if (silence_ >= patience->silence) return give_up(Status::peer_dead);
-    ++retries_;
-  } else if (!spend_retry()) {
-    return;
-  }
-  if (retries_ == 1) window_.on_loss();
-  window_.on_stall();
-  repairing_ = true;
+  for (Rail& rail : context_.rails) rail.window.on_stall();
   requester_.seek(acknowledged_);
 }
 
@@ -194,17 +193,16 @@ Status Completer::run(Turn& turn, Time now) {
   if (progress_ == kNever) progress_ = now;
   if (now >= deadline_) {
     deadline_ = kNever;
-    if (!std::exchange(paused_, false)) on_timeout();
+    if (!std::exchange(paused_, false)) on_timer(turn);
   }
   // Completing comes first, since it is what a fence waits for.
   if (const Status status = complete(now); status != Status::ok) return status;
   if (paused_) return Status::ok;
-  requester_.transmit(turn, acknowledged(), window_.size());
+  requester_.transmit(turn, acknowledged());
+  throttled_ = turn.throttled();
   // Rule: an unreliable request is done once it is sent.
   if (!context_.reliable()) acknowledge_before(requester_.next(), now);
-  if (deadline_ == kNever && requester_.next() != acknowledged() && context_.send.timeout != 0) {
-    deadline_ = now + timeout();
-  }
+  if (context_.send.timeout != 0) set_timer(now);
   return complete(now);
 }
 

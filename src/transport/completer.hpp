@@ -3,9 +3,10 @@
 #include <cstdint>
 
 #include "transport/context.hpp"
+#include "transport/early_packets.hpp"
 #include "transport/requester.hpp"
 #include "transport/send_queue.hpp"
-#include "transport/window.hpp"
+#include "wire/gap_report.hpp"
 
 namespace wv::transport {
 
@@ -17,9 +18,10 @@ class Completer {
       : context_(context), queue_(queue), requester_(requester), completions_(completions) {}
 
   /// Call once the send attributes are set.
-  void start() { window_ = Window(context_.send.window); }
+  void start();
 
-  void receive(const wire::Packet& packet, Time now);
+  void receive(const wire::Packet& packet, std::uint32_t rail, Time now);
+  void drop_early_packets() { early_.clear(); }
 
   /// Acts on the timers, lets the requester send, and completes what is done. Returns the status
   /// of a request that has failed, which fails the queue pair, or `ok`.
@@ -32,44 +34,75 @@ class Completer {
   void restart();
 
   Time deadline() const { return deadline_; }
-  /// Whether nothing is in flight because the next payload has not come from the GPU.
+  /// Whether nothing can move because the next payload has not come from the GPU.
   bool waits_to_fetch() const {
-    return !paused_ && requester_.next() == acknowledged() && requester_.waits_for_gpu();
+    if (paused_) return false;
+    if (requester_.next() != acknowledged()) return requester_.waits_to_repair();
+    return !throttled_ && requester_.waits_for_gpu();
   }
   Position acknowledged() const { return acknowledged_.position; }
 
  private:
-  void on_acknowledge(wire::Syndrome syndrome, Position position, Time now);
-  void on_data(const wire::Packet& packet, Position position, Time now);
+  void on_acknowledge(wire::Syndrome syndrome, Position position, std::uint32_t rail, Time now);
+  void place(const wire::Packet& packet, Time now);
   void on_rnr_nak(wire::Syndrome syndrome, Time now);
-  void on_timeout();
   bool acknowledge_before(Position position, Time now);
   void move_to(Position position, Time now);
   void repair();
   void pause(Time now, Duration time, Status if_too_long);
   void give_up(Status status);
   bool spend_retry();
-  Duration timeout() const;
   void finish_acknowledged(Time now);
   Status complete(Time now);
   Status on_stop(Time now);
   void finish_head(Status status);
 
+  // In timeouts.cpp.
+  Duration timeout() const;
+  void set_timer(Time now);
+  void on_timer(Turn& turn);
+  bool waits_out_pause(Turn& turn);
+  void on_timeout(Time now);
+  /// The peer has told of a packet for the first time.
+  void on_news() {
+    retries_ = 0;
+    silence_ = held_ = {};
+    deadline_ = kNever;
+    probed_ = false;
+  }
+
+  // In selective_repeat.cpp.
+  void on_gap_report(std::int64_t ahead, wire::GapReport report, std::uint32_t rail, Time now);
+  void on_early_response(const wire::Packet& packet, Position position, std::uint32_t rail,
+                         Time now);
+  void on_early_acknowledge(Position end, std::uint32_t rail, Time now);
+  void catch_up(Time now);
+  void probe(Time now);
+
   Context& context_;
   SendQueue& queue_;
   Requester& requester_;
   CompletionQueue& completions_;
-  Window window_;
   Cursor acknowledged_;  ///< The first packet that is neither acknowledged nor answered.
 
   Time deadline_ = kNever;  ///< Of the pause if there is one, otherwise of the timeout.
   Time progress_ = kNever;  ///< When the oldest request last moved.
   Time gpu_wait_ = kNever;  ///< Since when it has waited for nothing but the local GPU.
   Duration silence_{};      ///< Timeouts since the peer was last heard, added up.
+  Duration held_{};         ///< The part of a silence for which this host held the packets.
+  Time lossy_until_{};
+  std::uint64_t retransmitted_ = 0;  ///< The counter, as of then.
   std::uint32_t retries_ = 0;
   std::uint32_t rnr_retries_ = 0;
   bool paused_ = false;
   bool repairing_ = false;  ///< Already resending from `acknowledged_`.
+  bool throttled_ = false;  ///< The pacer or the sink held data back in the last turn.
+  bool was_held_ = false;
+  bool probed_ = false;   ///< Since the last news.
+  bool hurried_ = false;  ///< The timer is for an early probe, not for a timeout.
+
+  Position executed_ = 0;  ///< The peer has acknowledged this far, past responses that are missing.
+  EarlyPackets early_;
 };
 
 }  // namespace wv::transport

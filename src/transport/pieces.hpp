@@ -8,6 +8,7 @@
 #include <span>
 
 #include "transport/context.hpp"
+#include "transport/turn.hpp"
 #include "transport/work.hpp"
 #include "warpverbs/limits.hpp"
 

@@ -29,6 +29,9 @@ void validate(const ReceiveAttributes& attributes) {
   require_at_most("the peer's queue number", attributes.peer_queue, wire::Psn::kMask);
   require_at_most("max_reads", attributes.max_reads, kMaxReads);
   require_at_most("rnr_timer", std::max(attributes.rnr_timer, attributes.longest_rnr_timer), 31);
+  const Network& network = attributes.network;
+  require_at_most("the number of rails", network.rails, network.pool != nullptr ? kMaxRails : 1);
+  if (network.first_rail >= network.rails) base::fail("the first rail must be one of the rails");
 }
 
 void validate(const SendAttributes& attributes) {
@@ -59,7 +62,7 @@ struct QueuePair::Roles {
   Retirer retirer;
   Responder responder;
   AckDelay ack_delay;
-  Time retry_fetch = kNever;
+  Time resume = kNever;  ///< When something that was held back should be tried again.
   bool established = false;
   bool uses_receives = false;  ///< Its own, or the peer's.
   bool owes_drained_event = false;
@@ -100,6 +103,7 @@ void QueuePair::ready_to_receive(const ReceiveAttributes& attributes) {
   require(State::initialized, "become ready to receive");
   validate(attributes);
   context_.receive = attributes;
+  context_.rails.start(attributes.network);
   roles_->responder.start();
   roles_->retirer.start();
   state_ = State::ready_to_receive;
@@ -188,6 +192,8 @@ void QueuePair::enter_error(Status cause, Status first_send, Status first_receiv
   state_ = State::error;
   failure_ = cause;
   roles_->retirer.clear();
+  roles_->responder.drop_early_packets();
+  roles_->completer.drop_early_packets();
   roles_->completer.flush(first_send);
   roles_->receives.flush(first_receive);
   if (cause == Status::completion_overflow || cause == Status::gpu_stalled) {
@@ -198,6 +204,7 @@ void QueuePair::enter_error(Status cause, Status first_send, Status first_receiv
 
 void QueuePair::reset() {
   roles_ = std::make_unique<Roles>(*this);
+  context_.rails = {};
   state_ = State::reset;
   failure_ = Status::ok;
 }
@@ -231,18 +238,52 @@ Status QueuePair::post_receive(const ReceiveRequest& request) {
 std::uint32_t QueuePair::send_room() const { return roles_->sends.room(); }
 std::size_t QueuePair::receive_room() const { return roles_->receives.room(); }
 
-void QueuePair::receive(const wire::Packet& packet, Time now) {
+void QueuePair::receive(const wire::Packet& packet, Time now, Origin origin) {
   const wire::OpcodeTraits& traits = wire::traits(packet.headers.opcode);
-  if (wire::service_of(packet.headers.opcode) != context_.profile.service) return;
+  if (wire::service_of(packet.headers.opcode) != context_.profile.service || origin.marked)
+      [[unlikely]] {
+    if (!receive_congestion(packet, now, origin)) return;
+  }
   ++context_.counters.packets_received;
   context_.counters.bytes_received += packet.payload.size();
+  if (!traits.is_response()) context_.rails.respond_on(origin.rail);
   if (traits.is_response()) {
-    if (sends_run()) roles_->completer.receive(packet, now);
+    if (sends_run()) roles_->completer.receive(packet, origin.rail, now);
   } else if (state_ == State::ready_to_send && context_.reliable()) {
     roles_->responder.receive(packet, now);
   } else {
     receive_request(packet, now);
   }
+}
+
+/// Takes a mark or a notification. Returns whether the packet is one for this queue pair's roles.
+bool QueuePair::receive_congestion(const wire::Packet& packet, Time now, Origin origin) {
+  const wire::Opcode opcode = packet.headers.opcode;
+  const bool ours = wire::service_of(opcode) == context_.profile.service;
+  if (!receives_run() || !context_.reliable()) return ours;
+  if (opcode == wire::Opcode::congestion_notification) {
+    ++context_.counters.packets_received;
+    ++context_.counters.notifications_received;
+    Rail& rail = context_.rails[origin.rail];
+    rail.pacer.on_notification(rail.round_trip.smoothed(), context_.mtu() + Turn::kFraming, now);
+  } else if (ours && opcode != wire::Opcode::acknowledge) {  // Those cannot be slowed.
+    ++context_.counters.congestion_marks;
+    context_.rails.on_mark(origin.rail, now);
+  }
+  return ours;
+}
+
+/// Notifications and gap reports wait for nothing, since they acknowledge nothing.
+std::uint32_t QueuePair::send_feedback(wire::PacketSink& sink, Time now) {
+  if (!receives_run()) return 0;
+  Turn turn(context_, sink, now);
+  for (RailSet due = context_.rails.take_notifications(now); due != 0; due &= due - 1) {
+    wire::Headers headers{.opcode = wire::Opcode::congestion_notification};
+    turn.send_control(static_cast<std::uint32_t>(std::countr_zero(due)), headers);
+    ++context_.counters.notifications_sent;
+  }
+  roles_->responder.report_gaps(turn);
+  return turn.packets();
 }
 
 /// In any state, and for either kind of connection.
@@ -272,18 +313,22 @@ void QueuePair::receive_datagram(const wire::Packet& packet, const wire::Routing
 
 std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   Roles& roles = *roles_;
-  Turn requests(context_, sink);
-  Turn responses(context_, sink);
+  const bool has_feedback = context_.rails.has_marks() || roles.responder.has_gaps_to_report();
+  const std::uint32_t feedback = has_feedback ? send_feedback(sink, now) : 0;
+  Turn requests(context_, sink, now);
+  Turn responses(context_, sink, now);
   roles.retirer.retire();
   // Where only plain writes go to and fro, no completion can overtake another.
   const bool prompt =
       context_.profile.prompt && (roles.uses_receives || roles.receives.is_shared());
   if (prompt) {
     const Status status = roles.retirer.transmit(responses, now);
+    responses.end_burst();
     if (status != Status::ok) on_refusal(status);
   }
   if (sends_run()) {
     const Status status = roles.completer.run(requests, now);
+    requests.end_burst();
     if (status != Status::ok) on_send_failure(status);
     if (state_ == State::draining) check_drained();
   }
@@ -294,24 +339,28 @@ std::uint32_t QueuePair::transmit(wire::PacketSink& sink, Time now) {
   if (!prompt && (!roles.retirer.has_due() || !roles.retirer.can_wait() ||
                   !roles.ack_delay.should_wait(now, with_request, roles.retirer.lone_ack()))) {
     const Status status = roles.retirer.transmit(responses, now);
+    responses.end_burst();
     roles.ack_delay.on_released(responses.packets() != 0 && !with_request);
     if (status != Status::ok) on_refusal(status);
   }
   if (send_completions_.overflowed() || receive_completions_.overflowed()) {
     fail(Status::completion_overflow);
   }
-  const std::uint32_t sent = requests.packets() + responses.packets();
+  const std::uint32_t sent = feedback + requests.packets() + responses.packets();
   // Staging buffers can come free with no job retiring, and then nothing else wakes the owner.
-  const bool starved = sent == 0 && context_.jobs.idle() &&
+  const bool starved = sent == 0 && context_.jobs.idle() && !requests.throttled() &&
+                       !responses.throttled() &&
                        (roles.completer.waits_to_fetch() || roles.retirer.waits_to_answer());
-  roles.retry_fetch = starved ? now + kStagingRetry : kNever;
+  roles.resume = std::min(
+      {starved ? now + kStagingRetry : kNever, requests.resume_at(), responses.resume_at()});
   return sent;
 }
 
 Time QueuePair::deadline() const {
-  return std::min(
-      {roles_->completer.deadline(), roles_->ack_delay.deadline(), roles_->retry_fetch});
+  return std::min({roles_->completer.deadline(), roles_->ack_delay.deadline(), roles_->resume});
 }
+
+RailSet QueuePair::suspended_rails() const { return context_.rails.suspended(); }
 
 wire::Psn QueuePair::next_send_psn() const {
   return context_.send.first_psn + roles_->requester.sent();

@@ -77,8 +77,8 @@ class QueuePair {
   std::size_t receive_room() const;
 
   /// Takes an intact packet from the connected peer. Its payload is not used after the call,
-  /// unless it lies in the job queue's receive space.
-  void receive(const wire::Packet& packet, Time now);
+  /// unless it lies in the job queue's receive space. The rail must be one of the connection's.
+  void receive(const wire::Packet& packet, Time now, Origin origin = {});
 
   /// The same for a datagram queue pair, from anyone. A multicast packet is given to each queue
   /// pair of its group in turn. One with the wrong queue key counts as an access error.
@@ -99,6 +99,8 @@ class QueuePair {
   bool may_have_jobs() const;
   /// Whether the peer is still owed a response or an acknowledgement.
   bool owes_peer() const;
+  /// The rails that carry nothing until they answer again.
+  RailSet suspended_rails() const;
   /// Packets acknowledged so far.
   std::uint64_t progress() const;
 
@@ -109,6 +111,8 @@ class QueuePair {
   void require(State state, const char* step) const;
   bool sends_run() const { return state_ == State::ready_to_send || state_ == State::draining; }
   bool receives_run() const { return state_ >= State::ready_to_receive && state_ != State::error; }
+  bool receive_congestion(const wire::Packet& packet, Time now, Origin origin);
+  std::uint32_t send_feedback(wire::PacketSink& sink, Time now);
   void receive_request(const wire::Packet& packet, Time now);
   void on_send_failure(Status status);
   void on_refusal(Status status);

@@ -1,6 +1,7 @@
 #include "transport/requester.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace wv::transport {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 constexpr std::uint32_t kPacketsPerRead = 60;
 /// An acknowledgement costs the responder a system call. This is four batches of 4 KiB packets.
 constexpr std::uint32_t kPacketsPerAck = 60;
+/// What one rail takes before the next has its turn: a batch.
+constexpr std::uint32_t kBytesPerRun = 15 * 4096;
 
 }  // namespace
 
@@ -17,19 +20,32 @@ std::uint32_t Requester::payload_size(const Work& work, Position position) const
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(context_.mtu(), work.size - offset));
 }
 
-// The cuts are fixed, so that a repeated request always lies within the one that it repeats.
-Position Requester::request_end(const Work& work, Position position) const {
-  if (!work.awaits_data()) return position + 1;
-  const std::uint32_t packets = std::clamp(context_.send.window / 4, 1U, kPacketsPerRead);
-  return std::min(work.end(), position + packets - (position - work.first) % packets);
+std::uint32_t Requester::packets_per_read() const {
+  // Where responses are repaired, a loss repeats the rest of its request.
+  return std::clamp(context_.send.window / 4, 1U, kPacketsPerRead / (context_.selective() ? 4 : 1));
 }
 
-bool Requester::ready(Position acknowledged, std::uint32_t window) const {
+// The cuts are fixed, so that a repeated request always lies within the one that it repeats.
+Position Requester::request_start(const Work& work, Position position) const {
+  return work.awaits_data() ? position - (position - work.first) % packets_per_read() : position;
+}
+
+Position Requester::request_end(const Work& work, Position position) const {
+  if (!work.awaits_data()) return position + 1;
+  return std::min(work.end(), request_start(work, position) + packets_per_read());
+}
+
+bool Requester::has_work() const {
   if (next_.index == queue_.tail()) return false;
   const Work& work = queue_[next_.index];
-  if (work.error != Status::ok || queue_.head() < work.after) return false;
+  return work.error == Status::ok && queue_.head() >= work.after;
+}
+
+bool Requester::ready(Position acknowledged, Position limit) const {
+  if (!has_work()) return false;
+  const Work& work = queue_[next_.index];
   const bool in_flight = next_.position != acknowledged;
-  if (in_flight && request_end(work, next_.position) > acknowledged + window) return false;
+  if (in_flight && request_end(work, next_.position) > limit) return false;
   if (work.awaits_data()) return reads_in_flight_ < context_.send.max_reads;
   return !work.fetches || prefetch_.ready();
 }
@@ -45,21 +61,28 @@ void Requester::prefetch(Position limit) {
     Work& work = queue_[fetch_.index];
     // A fenced request may send what an earlier read has yet to bring.
     if (work.error != Status::ok || queue_.head() < work.after) return;
-    if (work.fetches) {
-      Pieces pieces;
-      if (!pieces.resolve(context_, work.request.local,
-                          (fetch_.position - work.first) * context_.mtu(),
-                          payload_size(work, fetch_.position), Access::none)) {
-        work.error = Status::local_access_error;
-        return;
-      }
-      if (!prefetch_.begin(pieces)) return;
-      // A late acknowledgement must not hand the source back while a repeated fetch reads it.
-      work.job = context_.jobs.last_posted();
-    }
+    if (work.fetches && !fetch(prefetch_, work, fetch_.position)) return;
     fetch_.position = work.fetches ? fetch_.position + 1 : work.end();
     if (fetch_.position == work.end()) ++fetch_.index;
   }
+}
+
+/// False if there is no room now, or if the request has failed.
+bool Requester::fetch(Prefetch& into, Work& work, Position position) {
+  Pieces pieces;
+  if (!resolve(pieces, work, position) || !into.begin(pieces)) return false;
+  // A late acknowledgement must not hand the source back while a repeated fetch reads it.
+  work.job = context_.jobs.last_posted();
+  return true;
+}
+
+/// Rule: the key is checked for every packet, since the region may have gone.
+bool Requester::resolve(Pieces& pieces, Work& work, Position position) const {
+  const bool found =
+      pieces.resolve(context_, work.request.local, (position - work.first) * context_.mtu(),
+                     payload_size(work, position), Access::none);
+  if (!found) work.error = Status::local_access_error;
+  return found;
 }
 
 /// Requests were queued long before their turn, and the payloads between have since pushed them out
@@ -72,55 +95,135 @@ void Requester::warm_ahead() const {
   __builtin_prefetch(queue_[next_.index + 2].request.local.segments.data());
 }
 
-void Requester::transmit(Turn& turn, Position acknowledged, std::uint32_t window) {
-  prefetch(acknowledged + window);
-  while (!turn.over() && ready(acknowledged, window)) {
+void Requester::transmit(Turn& turn, Position acknowledged) {
+  if (scoreboard_.active()) [[unlikely]]
+    return send_on_rails(turn, acknowledged);
+  const Position limit = acknowledged + context_.rails[0].window.size();
+  // Fetching for a sink that takes nothing would only tie up staging buffers.
+  if (!has_work() || !turn.admit(0)) return;
+  prefetch(limit);
+  run_end_ = ~Position{0};
+  send_run(turn, acknowledged, limit);
+}
+
+std::uint32_t Requester::room_on(std::uint32_t rail) const {
+  const Rail& state = context_.rails[rail];
+  const std::uint32_t window = state.suspended ? 0 : state.window.size();
+  return window - std::min(window, scoreboard_.flying(rail));
+}
+
+/// The least busy rail that takes so many packets now. A faster one thus carries more.
+std::optional<std::uint32_t> Requester::choose_rail(Turn& turn, std::uint32_t packets) const {
+  const Rails& rails = context_.rails;
+  const auto load = [&](std::uint32_t rail) {
+    return std::pair(rails[rail].unanswered_tests, scoreboard_.flying(rail));
+  };
+  for (RailSet tried = rails.suspended();;) {
+    std::optional<std::uint32_t> best;
+    for (std::uint32_t step = 0; step < rails.count(); ++step) {
+      const std::uint32_t rail = (context_.receive.network.first_rail + step) % rails.count();
+      const bool fits = room_on(rail) >= packets || scoreboard_.flying(rail) == 0;
+      if ((tried >> rail & 1) == 0 && fits && (!best || load(rail) < load(*best))) best = rail;
+    }
+    if (!best || turn.admit(*best)) return best;
+    tried |= 1U << *best;
+  }
+}
+
+void Requester::send_on_rails(Turn& turn, Position acknowledged) {
+  const Rails& rails = context_.rails;
+  if (rails.several()) send_tests(turn, acknowledged);
+  if (!send_repairs(turn, acknowledged)) return;
+  // The peer holds no packet that is further ahead.
+  const Position furthest = acknowledged + kMaxWindow;
+  for (bool fetched = false; !turn.over() && has_work();) {
+    const Position before = next();
+    const auto packets =
+        static_cast<std::uint32_t>(request_end(queue_[next_.index], before) - before);
+    if (before >= run_end_ || room_on(rail_) < packets || !turn.admit(rail_)) {
+      const std::optional<std::uint32_t> rail = choose_rail(turn, packets);
+      if (!rail) return;
+      rail_ = *rail;
+      run_end_ = rails.several() ? before + std::min(kBytesPerRun / context_.mtu(), kPacketsPerAck)
+                                 : ~Position{0};
+    }
+    if (!std::exchange(fetched, true)) {
+      Position room = 0;
+      for (std::uint32_t rail = 0; rail < rails.count(); ++rail) room += room_on(rail);
+      prefetch(std::min(before + room, furthest));
+    }
+    send_run(turn, acknowledged, std::min(before + std::max(room_on(rail_), packets), furthest));
+    if (next() == before) return;
+  }
+}
+
+void Requester::send_run(Turn& turn, Position acknowledged, Position limit) {
+  while (!turn.over() && next() < run_end_ && ready(acknowledged, limit) && turn.admit(rail_)) {
     Work& work = queue_[next_.index];
     warm_ahead();
-    if (work.awaits_data()) {
-      send_query(turn, work);
-    } else {
-      send_data(turn, work, acknowledged, window);
+    if (!work.awaits_data()) {
+      send_data(turn, work, acknowledged, limit);
+      continue;
     }
+    const Position position = next();
+    send_query(turn, work, position);
+    advance(work, request_end(work, position));
+    ++reads_in_flight_;
+    on_ack_request(position, turn.now());
   }
 }
 
 void Requester::advance(const Work& work, Position to) {
-  if (next_.position < sent_) ++context_.counters.retransmitted_packets;
+  const bool repeated = next_.position < sent_;
+  if (repeated) ++context_.counters.retransmitted_packets;
+  if (scoreboard_.active()) [[unlikely]] {
+    for (Position position = next_.position; position != to; ++position) {
+      scoreboard_.on_sent(position, rail_, work.awaits_data(), repeated);
+    }
+  }
   next_.position = to;
   sent_ = std::max(sent_, to);
   if (to == work.end()) ++next_.index;
 }
 
-void Requester::send_data(Turn& turn, Work& work, Position acknowledged, std::uint32_t window) {
-  const SendRequest& request = work.request;
-  const Position position = next_.position;
-  const std::uint64_t offset = (position - work.first) * context_.mtu();
-  const std::uint32_t size = payload_size(work, position);
+void Requester::on_ack_request(Position position, Time now) {
+  requested_ = next();
+  if (position >= fresh_) context_.rails[rail_].time(position, now);
+}
+
+void Requester::send_data(Turn& turn, Work& work, Position acknowledged, Position limit) {
+  const Position position = next();
   Pieces pieces;
-  // Rule: the key is checked for every packet, since the region may have gone.
-  if (!pieces.resolve(context_, request.local, offset, size, Access::none)) {
-    work.error = Status::local_access_error;
-    return;
-  }
+  if (!resolve(pieces, work, position)) return;
+  const std::span<const std::byte> fetched =
+      work.fetches ? prefetch_.take() : std::span<const std::byte>();
+  advance(work, position + 1);
+
+  const std::uint32_t window = context_.rails[rail_].window.size();
+  // A sender that is held back asks about once in a round trip, and so never looks silent.
+  const bool held_back = (requested_ <= acknowledged || context_.rails.several()) &&
+                         !turn.admits_more_after(payload_size(work, position));
+  const bool ack_request = next() - requested_ >= std::min(kPacketsPerAck, window / 2) ||
+                           next() == run_end_ || held_back || !ready(acknowledged, limit);
+  if (ack_request) on_ack_request(position, turn.now());
+  send_packet(turn, work, position, ack_request, pieces, fetched);
+}
+
+void Requester::send_packet(Turn& turn, const Work& work, Position position, bool ack_request,
+                            const Pieces& pieces, std::span<const std::byte> fetched) const {
+  const SendRequest& request = work.request;
   const bool is_write = request.verb == Verb::write;
   const bool split = request.split && is_write && !request.has_immediate;
   wire::Headers headers{
       .opcode = wire::data_opcode(is_write ? wire::Family::write : wire::Family::send,
                                   split || position == work.first,
                                   split || position + 1 == work.end(), request.has_immediate),
+      .ack_request = ack_request,
       .psn = context_.send.first_psn + position,
-      .address = request.remote_address + offset,
+      .address = request.remote_address + (position - work.first) * context_.mtu(),
       .key = request.remote_key,
-      .length = split ? size : work.size,
+      .length = split ? payload_size(work, position) : work.size,
       .immediate = request.immediate};
-  const std::span<const std::byte> fetched =
-      work.fetches ? prefetch_.take() : std::span<const std::byte>();
-
-  advance(work, position + 1);
-  headers.ack_request =
-      ++unrequested_ >= std::min(kPacketsPerAck, window / 2) || !ready(acknowledged, window);
-  if (headers.ack_request) unrequested_ = 0;
   if (!work.plain) [[unlikely]] {
     adapt(turn, request, headers);
   }
@@ -154,15 +257,15 @@ void Requester::adapt(Turn& turn, const SendRequest& request, wire::Headers& hea
   turn.aim(request.remote_address, request.remote_queue);
 }
 
-void Requester::send_query(Turn& turn, const Work& work) {
+void Requester::send_query(Turn& turn, const Work& work, Position position) const {
   const SendRequest& request = work.request;
-  const Position end = request_end(work, next_.position);
-  const std::uint64_t offset = (next_.position - work.first) * context_.mtu();
+  const Position end = request_end(work, position);
+  const std::uint64_t offset = (position - work.first) * context_.mtu();
   const std::uint64_t stop =
       std::min<std::uint64_t>((end - work.first) * context_.mtu(), work.size);
   wire::Headers headers{.opcode = wire::Opcode::read_request,
                         .ack_request = true,
-                        .psn = context_.send.first_psn + next_.position,
+                        .psn = context_.send.first_psn + position,
                         .address = request.remote_address + offset,
                         .key = request.remote_key,
                         .length = static_cast<std::uint32_t>(stop - offset),
@@ -170,9 +273,6 @@ void Requester::send_query(Turn& turn, const Work& work) {
                         .compare = request.compare};
   if (request.verb == Verb::fetch_add) headers.opcode = wire::Opcode::fetch_add;
   if (request.verb == Verb::compare_swap) headers.opcode = wire::Opcode::compare_swap;
-  advance(work, end);
-  ++reads_in_flight_;
-  unrequested_ = 0;
   if (request.verb != Verb::atomic_write) return turn.send(headers);
   headers.opcode = wire::Opcode::atomic_write;
   headers.length = sizeof request.operand;
@@ -184,6 +284,14 @@ void Requester::seek(Cursor cursor) {
   next_ = fetch_ = cursor;
   reads_in_flight_ = 0;
   prefetch_.clear();
+  requested_ = run_end_ = cursor.position;
+  fresh_ = sent_;
+  for (Rail& rail : context_.rails) rail.timed = Rail::kUntimed;
+  repairs_.clear();
+  repair_prefetch_.clear();
+  prepared_ = 0;
+  if (context_.rails.several()) return scoreboard_.activate(cursor.position);
+  scoreboard_.deactivate();
 }
 
 void Requester::on_response(const Work& work, Position position) {

@@ -14,14 +14,41 @@ void Responder::receive(const wire::Packet& packet, Time now) {
   const std::int32_t ahead = packet.headers.psn - expected_;
   if (ahead < 0) return on_duplicate(packet, now);
   if (refused_ || retirer_.failed()) return;
-  if (ahead > 0) return on_gap();
+  if (ahead > 0) return on_gap(packet);
+  if (accept(packet, now) && !early_.empty()) [[unlikely]]
+    accept_early(now);
+}
 
+bool Responder::accept(const wire::Packet& packet, Time now) {
   const Verdict verdict = execute(packet);
-  if (verdict == Verdict::not_ready) return answer_not_ready(now);
-  if (verdict == Verdict::denied) return deny(wire::traits(packet.headers.opcode));
-  if (verdict != Verdict::accepted) return refuse(verdict);
-  nak_outstanding_ = false;
-  rnr_naks_in_a_row_ = 0;
+  if (verdict == Verdict::accepted) [[likely]] {
+    nak_outstanding_ = false;
+    rnr_naks_in_a_row_ = 0;
+  } else if (verdict == Verdict::not_ready) {
+    answer_not_ready(now);
+  } else if (verdict == Verdict::denied) {
+    deny(wire::traits(packet.headers.opcode));
+  } else {
+    refuse(verdict);
+  }
+  return verdict == Verdict::accepted;
+}
+
+/// Executes the packets that were waiting for the one just accepted.
+void Responder::accept_early(Time now) {
+  Rails& rails = context_.rails;
+  const std::uint32_t latest = rails.for_responses();
+  const wire::Psn before = expected_;
+  bool accepted = true;
+  const auto use = [&](const wire::Packet& packet, std::uint32_t rail) {
+    rails.respond_on(rail);
+    accepted = accept(packet, now);
+  };
+  while (accepted && !retirer_.failed() && early_.take(expected_, use)) {
+  }
+  rails.respond_on(latest);
+  // Their reports may not have gone, and the peer's window waits for them.
+  if (accepted && expected_ != before) retirer_.acknowledge(expected_.previous());
 }
 
 /// Rule: a duplicate send or write is acknowledged, and not executed again.
@@ -34,13 +61,20 @@ void Responder::on_duplicate(const wire::Packet& packet, Time now) {
     retirer_.acknowledge(expected_.previous());
   }
   retirer_.on_retry(packet.headers.psn, now);
+  if (context_.rails.several()) reporter_.echo(context_.rails.for_responses());
 }
 
 /// Rule: a gap draws one NAK, with the expected number, until it is repaired.
-void Responder::on_gap() {
+void Responder::on_gap(const wire::Packet& packet) {
   ++context_.counters.out_of_sequence_requests;
   if (nak_outstanding_) return;
+  const std::uint32_t rail = context_.rails.for_responses();
+  if (context_.selective() &&
+      early_.keep(*context_.receive.network.pool, expected_, packet, rail)) {
+    return reporter_.on_early(packet.headers, rail);
+  }
   nak_outstanding_ = true;
+  if (context_.selective()) return reporter_.ask_to_go_back();
   retirer_.nak(expected_, wire::Syndrome::nak(NakCode::sequence_error));
 }
 

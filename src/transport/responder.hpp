@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "transport/context.hpp"
+#include "transport/gap_reporter.hpp"
 #include "transport/receive_queue.hpp"
 #include "transport/retirer.hpp"
 #include "wire/routing_header.hpp"
@@ -14,7 +15,7 @@ namespace wv::transport {
 class Responder {
  public:
   Responder(Context& context, ReceiveQueue& receives, Retirer& retirer)
-      : context_(context), receives_(receives), retirer_(retirer) {}
+      : context_(context), receives_(receives), retirer_(retirer), reporter_(context) {}
 
   /// Call once the receive attributes are set.
   void start() { expected_ = context_.receive.first_psn; }
@@ -25,6 +26,10 @@ class Responder {
   void receive_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing);
 
   wire::Psn expected() const { return expected_; }
+
+  bool has_gaps_to_report() const { return reporter_.has_due(); }
+  void report_gaps(Turn& turn) { reporter_.transmit(turn, early_, expected_); }
+  void drop_early_packets() { early_.clear(); }
 
  private:
   enum class Verdict : std::uint8_t {
@@ -47,7 +52,9 @@ class Responder {
   };
 
   void on_duplicate(const wire::Packet& packet, Time now);
-  void on_gap();
+  void on_gap(const wire::Packet& packet);
+  bool accept(const wire::Packet& packet, Time now);
+  void accept_early(Time now);
   Verdict execute(const wire::Packet& packet);
   bool follows_in_order(const wire::OpcodeTraits& traits) const;
   bool has_right_length(const wire::Packet& packet) const;
@@ -75,6 +82,8 @@ class Responder {
   std::uint32_t rnr_naks_in_a_row_ = 0;
   bool nak_outstanding_ = false;
   bool refused_ = false;
+  EarlyPackets early_;
+  GapReporter reporter_;
 };
 
 }  // namespace wv::transport

@@ -178,7 +178,7 @@ void Retirer::send(Turn& turn, const Acknowledgement& acknowledgement) {
   wire::Headers headers{.syndrome = syndrome,
                         .psn = acknowledgement.psn,
                         .message_number = acknowledgement.message_number};
-  turn.send(headers);
+  turn.send_control(context_.rails.for_responses(), headers);
 }
 
 Status Retirer::transmit(Turn& turn, Time now) {

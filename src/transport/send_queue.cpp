@@ -75,6 +75,19 @@ void SendQueue::push(const Context& context, const SendRequest& request) {
   if (work.awaits_data()) reads_end_ = tail_;
 }
 
+Work& SendQueue::holding(Position position) {
+  std::uint64_t low = head_;
+  for (std::uint64_t high = tail_ - 1; low < high;) {
+    const std::uint64_t middle = low + (high - low) / 2;
+    if (works_[middle].end() <= position) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return works_[low];
+}
+
 void SendQueue::hold_from(Position sent) {
   for (std::uint64_t index = tail_; index != head_; --index) {
     Work& work = works_[index - 1];

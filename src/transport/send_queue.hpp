@@ -8,10 +8,6 @@
 
 namespace wv::transport {
 
-/// A packet's place in the stream of requests. Unlike its sequence number it never wraps, so any
-/// number of the longest messages can be queued.
-using Position = std::uint64_t;
-
 struct Work {
   /// In `after`, this keeps a request from starting while the send queue is drained.
   static constexpr std::uint64_t kHeld = std::uint64_t{1} << 63;
@@ -50,6 +46,8 @@ class SendQueue {
   std::uint64_t tail() const { return tail_; }
   Work& operator[](std::uint64_t index) { return works_[index]; }
   const Work& operator[](std::uint64_t index) const { return works_[index]; }
+  /// The request that a packet belongs to, which must be in the queue.
+  Work& holding(Position position);
 
   /// Needs `room`. A request that is bad is queued all the same, and fails in its turn.
   void push(const Context& context, const SendRequest& request);

@@ -26,7 +26,9 @@ class Window {
     }
   }
 
-  void on_loss() { size_ = threshold_ = std::max(size_ / 2, least()); }
+  void on_loss(double share_kept = 0.5) {
+    size_ = threshold_ = std::max(static_cast<std::uint32_t>(size_ * share_kept), least());
+  }
 
   /// After a timeout or an RNR NAK, a few packets find out whether the peer takes any.
   void on_stall() { size_ = least(); }

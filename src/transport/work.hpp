@@ -14,6 +14,10 @@ struct Binding;
 
 namespace wv::transport {
 
+/// A packet's place in the stream of requests. Unlike its sequence number it never wraps, so any
+/// number of the longest messages can be queued.
+using Position = std::uint64_t;
+
 struct Segment {
   std::uint64_t address = 0;
   std::uint32_t size = 0;

@@ -40,6 +40,7 @@ enum class Opcode : std::uint8_t {
   atomic_write = 0x1d,
   datagram_send_only = 0x64,
   datagram_send_only_immediate = 0x65,
+  congestion_notification = 0x81,
 };
 
 constexpr Service service_of(Opcode opcode) {
@@ -52,7 +53,7 @@ constexpr Opcode in_service(Opcode opcode, Service service) {
 }
 
 enum class Family : std::uint8_t {
-  other_service,  ///< RD, XRC, congestion notification, and what UC and UD leave undefined.
+  other_service,  ///< RD, XRC, and what UC and UD leave undefined.
   unsupported,    ///< A reliable-connection request that this transport answers with a NAK.
   send,
   write,
@@ -63,6 +64,7 @@ enum class Family : std::uint8_t {
   acknowledge,
   atomic_acknowledge,
   datagram,
+  notification,
 };
 
 struct OpcodeTraits {
@@ -135,6 +137,7 @@ inline constexpr std::array<OpcodeTraits, 256> kOpcodeTraits = [] {
   single(Opcode::atomic_acknowledge, Family::atomic_acknowledge).aeth = true;
   single(Opcode::datagram_send_only, Family::datagram).payload = true;
   (at(Opcode::datagram_send_only_immediate) = at(Opcode::datagram_send_only)).immediate = true;
+  single(Opcode::congestion_notification, Family::notification);
   return table;
 }();
 

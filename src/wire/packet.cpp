@@ -15,6 +15,8 @@ constexpr int kPaddingShift = 20;
 constexpr std::uint32_t kVersionMask = 0xf0000;
 constexpr std::uint32_t kDefaultPartition = 0xffff;
 constexpr std::uint32_t kPartitionMask = 0x7fff;  // The top bit tells full members from limited.
+// The second word: this bit, backward congestion, and then the destination queue.
+constexpr std::uint32_t kBackwardCongestion = 1U << 30;
 // The third word: this bit, then the sequence number.
 constexpr std::uint32_t kAckRequest = 1U << 31;
 
@@ -23,7 +25,7 @@ constexpr std::array<std::uint8_t, 256> kHeadersSizes = [] {
   for (std::size_t code = 0; code < sizes.size(); ++code) {
     const OpcodeTraits& has = kOpcodeTraits[code];
     std::size_t size = kBaseHeaderSize;
-    if (has.reth) size += 16;
+    if (has.reth || has.family == Family::notification) size += 16;
     if (has.aeth) size += 4;
     if (has.immediate || has.invalidate) size += 4;
     if (has.family == Family::atomic) size += 28;
@@ -99,7 +101,8 @@ std::size_t encode_headers(const Headers& headers, std::size_t payload_size,
   Writer to(out.data());
   to.u32(static_cast<std::uint32_t>(headers.opcode) << 24 | (headers.solicited ? kSolicited : 0) |
          padding << kPaddingShift | kDefaultPartition);
-  to.u32(headers.destination_queue & kLow24);
+  const bool notifies = has.family == Family::notification;
+  to.u32((notifies ? kBackwardCongestion : 0) | (headers.destination_queue & kLow24));
   to.u32((headers.ack_request ? kAckRequest : 0) | headers.psn.value());
   if (has.reth) {
     to.u64(headers.address);
@@ -119,6 +122,9 @@ std::size_t encode_headers(const Headers& headers, std::size_t payload_size,
   } else if (has.family == Family::datagram) {
     to.u32(headers.key);
     to.u32(headers.source_queue & kLow24);
+  } else if (notifies) {  // Reserved.
+    to.u64(0);
+    to.u64(0);
   }
   if (has.immediate || has.invalidate) to.u32(headers.immediate);
   return headers_size(headers.opcode);

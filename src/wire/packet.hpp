@@ -98,6 +98,17 @@ class PacketSink {
   /// Comes before each datagram, with the `remote_address` of its request.
   virtual void aim(std::uint64_t /*destination*/) {}
 
+  /// On a connection with several rails, says which one the next packets take.
+  virtual void use_rail(std::uint32_t /*rail*/) {}
+
+  /// How many packets of data it takes now. Its owner transmits again when room appears.
+  /// Acknowledgements and notifications come whatever it says.
+  virtual std::uint32_t room(std::uint32_t /*rail*/) { return ~0U; }
+
+  /// Whether packets that it took are still waiting to leave, as they do during a pause. It is
+  /// asked only when a timeout is due.
+  virtual bool holds_packets() { return false; }
+
  protected:
   ~PacketSink() = default;
 };

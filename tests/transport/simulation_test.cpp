@@ -25,6 +25,8 @@ struct Sweep {
   std::uint64_t duplicates = 0;
   std::uint64_t sequence_naks = 0;
   std::uint64_t rnr_naks = 0;
+  std::uint64_t notifications = 0;
+  std::uint64_t rail_failures = 0;
 
   /// Whether there were enough runs to expect that each kind of event was among them.
   bool is_broad() const { return runs >= 50; }
@@ -48,6 +50,8 @@ Sweep sweep(Trouble trouble, std::uint64_t usual_count) {
     sum.duplicates += simulation->total(&QueueCounters::duplicate_requests);
     sum.sequence_naks += simulation->total(&QueueCounters::sequence_naks_received);
     sum.rnr_naks += simulation->total(&QueueCounters::rnr_naks_received);
+    sum.notifications += simulation->total(&QueueCounters::notifications_received);
+    sum.rail_failures += simulation->total(&QueueCounters::rail_failures);
   }
   return sum;
 }
@@ -61,7 +65,7 @@ TEST(SeededRuns, ModerateFaultsAndASlowGpuEndInSuccess) {
   EXPECT_EQ(sum.runs_with_errors, 0U);
   if (!sum.is_broad()) return;
   for (const std::uint64_t events :
-       {sum.timeouts, sum.duplicates, sum.sequence_naks, sum.rnr_naks}) {
+       {sum.timeouts, sum.duplicates, sum.sequence_naks, sum.rnr_naks, sum.notifications}) {
     EXPECT_GT(events, sum.runs);
   }
 }
@@ -81,13 +85,19 @@ TEST(SeededRuns, HeavyFaultsNeverCorruptData) {
 
 TEST(SeededRuns, ACutLinkEndsInErrors) { expect_some_errors(sweep(Trouble::cut_link, 50)); }
 
+TEST(SeededRuns, AnyOneRailIsEnough) {
+  const Sweep sum = sweep(Trouble::cut_rails, 60);
+  EXPECT_EQ(sum.runs_with_errors, 0U);
+  EXPECT_TRUE(!sum.is_broad() || sum.rail_failures != 0);
+}
+
 TEST(SeededRuns, ADeadGpuEndsInErrors) { expect_some_errors(sweep(Trouble::dead_gpu, 50)); }
 
 TEST(SeededRuns, ASeedReplaysExactly) {
   std::uint64_t previous = 0;
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
     // Both exist at once, so that their addresses differ as well as their keys.
-    const auto trouble = static_cast<Trouble>(seed % 6);
+    const auto trouble = static_cast<Trouble>(seed % 7);
     const auto first = std::make_unique<Simulation>(seed, trouble);
     const auto second = std::make_unique<Simulation>(seed, trouble);
     first->run();

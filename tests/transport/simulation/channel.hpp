@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "transport/network.hpp"
 #include "transport/simulation/random.hpp"
 #include "wire/icrc.hpp"
 #include "wire/packet.hpp"
@@ -21,6 +22,14 @@ struct Faults {
   double corrupt = 0;
   Duration latency{};
   Duration longest_delay{};  ///< Of a packet that is reordered, or a duplicate.
+  double mark = 0;
+  double crowd = 0;  ///< The chance that the sink has little room, or none.
+  Duration skew{};   ///< What each rail adds to the latency of the one before.
+};
+
+struct Datagram {
+  std::vector<std::byte> bytes;
+  transport::Origin origin;
 };
 
 /// One direction of a faulty network. Like the real sink it reads a stable payload only when it is
@@ -32,13 +41,21 @@ class Channel final : public wire::PacketSink {
 
   bool send(const wire::Headers& headers, std::span<const std::byte> payload,
             Payload kind) override {
-    Queued& queued = queued_.emplace_back(Queued{headers, payload, {}});
+    Queued& queued = queued_.emplace_back(Queued{headers, payload, {}, rail_});
     if (kind == Payload::fleeting) {
       queued.copy.assign(payload.begin(), payload.end());
       queued.payload = queued.copy;
     }
     return queued_.size() % 15 == 0;
   }
+
+  void use_rail(std::uint32_t rail) override { rail_ = rail; }
+  std::uint32_t room(std::uint32_t /*rail*/) override {
+    const std::uint32_t room = random_.chance(faults_.crowd) ? random_.below(4) : ~0U;
+    refused_ |= room == 0;
+    return room;
+  }
+  bool take_refusal() { return std::exchange(refused_, false); }
 
   void flush(Time now) {
     for (const Queued& queued : queued_) {
@@ -49,27 +66,27 @@ class Channel final : public wire::PacketSink {
             static_cast<std::uint64_t>(headers.opcode), std::uint64_t{headers.psn.value()}}) {
         trace_ = Random(trace_ ^ word).next();
       }
-      if (cut_ || random_.chance(faults_.drop)) continue;
+      if ((cut_ >> queued.rail & 1) != 0 || random_.chance(faults_.drop)) continue;
       std::vector<std::byte> bytes = encode(queued);
-      const Time arrival = now + faults_.latency;
-      if (random_.chance(faults_.duplicate)) in_flight_.emplace(arrival + delay(), bytes);
+      const Time arrival = now + faults_.latency + queued.rail * faults_.skew;
+      const transport::Origin origin{queued.rail, random_.chance(faults_.mark)};
+      if (random_.chance(faults_.duplicate))
+        in_flight_.emplace(arrival + delay(), Datagram{bytes, origin});
       if (random_.chance(faults_.corrupt)) {
         const std::uint32_t bit = random_.below(bytes.size() * 8);
         bytes[bit / 8] ^= std::byte{1} << bit % 8;
       }
       in_flight_.emplace(random_.chance(faults_.reorder) ? arrival + delay() : arrival,
-                         std::move(bytes));
+                         Datagram{std::move(bytes), origin});
     }
     queued_.clear();
   }
 
-  /// Drops everything from now on.
-  void cut() { cut_ = true; }
+  /// Drops everything on these rails from now on.
+  void cut(std::uint32_t rails = ~0U) { cut_ = rails; }
 
   Time next_arrival() const { return in_flight_.empty() ? kNever : in_flight_.begin()->first; }
-  std::vector<std::byte> take() {
-    return std::move(in_flight_.extract(in_flight_.begin()).mapped());
-  }
+  Datagram take() { return std::move(in_flight_.extract(in_flight_.begin()).mapped()); }
 
   /// Nothing unless the bytes are an intact packet.
   std::optional<wire::Packet> decode(std::span<const std::byte> bytes) const {
@@ -87,6 +104,7 @@ class Channel final : public wire::PacketSink {
     wire::Headers headers;
     std::span<const std::byte> payload;
     std::vector<std::byte> copy;
+    std::uint32_t rail;
   };
 
   std::vector<std::byte> encode(const Queued& queued) {
@@ -107,9 +125,11 @@ class Channel final : public wire::PacketSink {
   Faults faults_;
   wire::Icrc icrc_;
   std::vector<Queued> queued_;
-  std::multimap<Time, std::vector<std::byte>> in_flight_;
+  std::multimap<Time, Datagram> in_flight_;
   std::uint64_t trace_ = 0;
-  bool cut_ = false;
+  std::uint32_t rail_ = 0;
+  std::uint32_t cut_ = 0;
+  bool refused_ = false;
 };
 
 }  // namespace wv::test

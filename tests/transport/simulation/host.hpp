@@ -12,6 +12,7 @@
 
 #include "memory/fake_gpu.hpp"
 #include "memory/window_table.hpp"
+#include "transport/early_packets.hpp"
 #include "transport/queue_pair.hpp"
 #include "transport/simulation/channel.hpp"
 #include "transport/simulation/flow.hpp"
@@ -35,7 +36,8 @@ class Host {
   };
 
   Host(Random& random, Channel& out, Channel& in, bool has_gpu)
-      : random_(random),
+      : pool(random.pick({6U, 200U, transport::PacketPool::kUsualSize})),
+        random_(random),
         out_(out),
         in_(in),
         interrupt_chance_(random.pick({0.0, 0.0, 0.05})),
@@ -78,8 +80,9 @@ class Host {
   void check_all_returned() {
     for (End& end : ends) {
       require(gpu_dead_ || end.queue.idle(), "a queue pair never became idle");
-      if (gpu_dead_) end.queue.fail(Status::closed);
+      end.queue.fail(Status::closed);
     }
+    require(pool.in_use() == 0, "a buffer for early packets was lost");
     if (!gpu_) return;
     release_staging();
     gpu_->serve();
@@ -91,6 +94,7 @@ class Host {
   memory::RegionTable regions;
   memory::WindowTable windows;
   memory::JobQueue jobs;
+  transport::PacketPool pool;
 
  private:
   std::optional<FakeGpu> gpu_;
@@ -140,6 +144,7 @@ class Host {
       }
     }
     wake_ = jobs.idle() ? kNever : now + std::chrono::milliseconds(10);
+    if (out_.take_refusal()) wake_ = now + std::chrono::microseconds(5);
     if (sent != 0) wake_ = now;
     if (next_serve_ == kNever) schedule_gpu(now);
   }
@@ -162,20 +167,20 @@ class Host {
     std::span<std::byte> space = jobs.receive_space(kBatchBytes);
     const bool in_ring = !space.empty();
     if (!in_ring) space = spare_space_;
-    std::vector<std::span<const std::byte>> datagrams;
+    std::vector<std::pair<std::span<const std::byte>, transport::Origin>> datagrams;
     std::size_t used = 0;
     for (std::uint32_t most = random_.pick({1U, 5U, 64U});
          most != 0 && in_.next_arrival() <= now && used + wire::kMaxPacketSize <= space.size();
          --most) {
-      const Bytes bytes = in_.take();
+      const auto [bytes, origin] = in_.take();
       std::ranges::copy(bytes, &space[used]);
-      datagrams.emplace_back(&space[used], bytes.size());
+      datagrams.emplace_back(space.subspan(used, bytes.size()), origin);
       used += bytes.size();
     }
     if (in_ring) jobs.received(used);
-    for (const std::span<const std::byte> datagram : datagrams) {
+    for (const auto& [datagram, origin] : datagrams) {
       if (const std::optional<wire::Packet> packet = in_.decode(datagram)) {
-        ends.at(packet->headers.destination_queue).queue.receive(*packet, now);
+        ends.at(packet->headers.destination_queue).queue.receive(*packet, now, origin);
       }
     }
   }

@@ -18,6 +18,25 @@ enum class Trouble : std::uint8_t {
   heavy_faults,
   cut_link,
   dead_gpu,
+  cut_rails,
+};
+
+/// Halves its rate at each notification, and slowly forgets them.
+class Backoff final : public transport::RateControl {
+ public:
+  double rate(Time now) override {
+    if (now - notified_ > std::chrono::milliseconds(20)) rate_ = transport::kUnpaced;
+    return rate_;
+  }
+  void on_sent(std::uint64_t /*bytes*/, Time /*now*/) override {}
+  void on_notification(const transport::Observed& /*observed*/, Time now) override {
+    rate_ = std::clamp(rate_ / 2, 5e6, 1e9);
+    notified_ = now;
+  }
+
+ private:
+  double rate_ = transport::kUnpaced;
+  Time notified_;
 };
 
 /// Two hosts, a few connections between them and traffic both ways on each, all drawn from a seed.
@@ -28,6 +47,8 @@ class Simulation {
         trouble_(trouble),
         uses_gpu_(trouble == Trouble::dead_gpu || random_.chance(0.75)),
         ipv6_(random_.chance(0.5)),
+        rails_(trouble == Trouble::cut_rails ? random_.pick({2U, 4U, kMaxRails})
+                                             : random_.pick({1U, 1U, 1U, 3U})),
         channels_{make_channel(0), make_channel(1)},
         hosts_{Host(random_, channels_[0], channels_[1], uses_gpu_),
                Host(random_, channels_[1], channels_[0], uses_gpu_)} {
@@ -36,7 +57,8 @@ class Simulation {
     if (trouble == Trouble::none) return;
     // Trouble with one connection must leave the others alone.
     const bool contained = trouble == Trouble::bad_request || trouble == Trouble::deregistration;
-    for (std::size_t i = 0; i < (contained ? 2 : flows_.size()); ++i) flows_[i].allow_failure();
+    const std::size_t troubled = trouble == Trouble::cut_rails ? 0 : contained ? 2 : flows_.size();
+    for (std::size_t i = 0; i < troubled; ++i) flows_[i].allow_failure();
     if (trouble == Trouble::bad_request) flows_[0].spoil_a_request();
     trouble_at_ = Time(random_.up_to(Duration(random_.pick({200'000, 3'000'000, 30'000'000}))));
   }
@@ -81,12 +103,16 @@ class Simulation {
                         .reorder = scale * random_.pick({0.0, 0.01, 0.05}),
                         .corrupt = scale * random_.pick({0.0, 0.01}),
                         .latency = random_.up_to(std::chrono::microseconds(60)),
-                        .longest_delay = Duration(random_.pick({300'000, 20'000'000}))};
+                        .longest_delay = Duration(random_.pick({300'000, 20'000'000})),
+                        .mark = random_.pick({0.0, 0.0, 0.02}),
+                        .crowd = random_.pick({0.0, 0.0, 0.3}),
+                        .skew = random_.up_to(std::chrono::microseconds(40))};
     return {random_, faults, wire::Icrc(address(from), address(1 - from))};
   }
 
   void connect(std::uint32_t number) {
     const std::uint32_t mtu = wire::kMinMtu << random_.below(5);
+    const bool selective = rails_ > 1 || random_.chance(0.5);
     std::array<transport::SendAttributes, 2> sends{make_attributes(), make_attributes()};
     for (std::size_t side = 0; side < 2; ++side) {
       const Workload workload{.mtu = mtu,
@@ -103,12 +129,17 @@ class Simulation {
       Flow& in = flows_[std::size_t{2} * number + 1 - side];
       transport::QueuePair& queue = host.ends.emplace_back(capacity, host, out, in).queue;
       queue.initialize({});
-      queue.ready_to_receive({.peer_queue = number,
-                              .first_psn = sends[1 - side].first_psn,
-                              .mtu = mtu,
-                              .max_reads = sends[1 - side].max_reads,
-                              .rnr_timer = random_.pick<std::uint8_t>({10, 14}),
-                              .longest_rnr_timer = random_.pick<std::uint8_t>({0, 20})});
+      queue.ready_to_receive(
+          {.peer_queue = number,
+           .first_psn = sends[1 - side].first_psn,
+           .mtu = mtu,
+           .max_reads = sends[1 - side].max_reads,
+           .rnr_timer = random_.pick<std::uint8_t>({10, 14}),
+           .longest_rnr_timer = random_.pick<std::uint8_t>({0, 20}),
+           .network = {.rails = rails_,
+                       .first_rail = random_.below(rails_),
+                       .pool = selective ? &host.pool : nullptr,
+                       .rate_control = [] { return std::make_unique<Backoff>(); }}});
       queue.ready_to_send(sends[side]);
     }
   }
@@ -121,7 +152,7 @@ class Simulation {
         .max_reads = random_.pick({1U, 2U, 16U, transport::kMaxReads}),
         .window = random_.pick({1U, 3U, 16U, 128U, transport::kMaxWindow})};
     // Retry counts put no limit on a wait for a GPU.
-    if (trouble_ == Trouble::dead_gpu || random_.chance(0.5)) {
+    if (trouble_ == Trouble::dead_gpu || rails_ > 1 || random_.chance(0.5)) {
       attributes.patience = {.silence = std::chrono::milliseconds(200),
                              .stall = std::chrono::milliseconds(1200)};
     }
@@ -132,6 +163,13 @@ class Simulation {
     trouble_at_ = kNever;
     const std::uint32_t side = random_.below(2);
     if (trouble_ == Trouble::cut_link) channels_[side].cut();
+    if (trouble_ == Trouble::cut_rails) {
+      // Any but one, in one direction or in both.
+      const std::uint32_t rails =
+          random_.pick({~0U, random_.below(256)}) & ~(1U << random_.below(rails_));
+      channels_[side].cut(rails);
+      if (random_.chance(0.5)) channels_[1 - side].cut(rails);
+    }
     if (trouble_ == Trouble::dead_gpu) hosts_[side].kill_gpu();
     if (trouble_ == Trouble::deregistration) {
       Script& script = flows_[0].script();
@@ -154,6 +192,7 @@ class Simulation {
   Trouble trouble_;
   bool uses_gpu_;
   bool ipv6_;
+  std::uint32_t rails_;
   std::deque<Flow> flows_;
   std::array<Channel, 2> channels_;
   std::array<Host, 2> hosts_;
