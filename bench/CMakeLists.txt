@@ -1,6 +1,10 @@
 if(WARPVERBS_HAVE_CUDA)
   add_executable(path_floor path_floor/kernels.cu path_floor/main.cpp path_floor/network.cpp)
   target_link_libraries(path_floor PRIVATE wv_base isal::isal CUDA::cudart_static)
+
+  add_executable(local_peer local_peer/kernels.cu local_peer/main.cpp)
+  target_include_directories(local_peer PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(local_peer PRIVATE warpverbs::warpverbs CUDA::cudart_static fmt::fmt)
 endif()
 
 if(WARPVERBS_HAVE_CUDA AND MPI_CXX_FOUND)

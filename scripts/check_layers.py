@@ -7,7 +7,7 @@ from pathlib import Path
 
 LAYERS = [
     *["base", "wire", "cuda", "memory", "transport", "cm", "link"],
-    *["nic", "gpu", "verbs", "api", "world", "mpi"],
+    *["nic", "gpu", "verbs", "local", "api", "world", "mpi"],
 ]
 WITHOUT_IO = {"transport", "cm"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')

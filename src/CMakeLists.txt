@@ -32,7 +32,8 @@ wv_layer(link wv_wire)
 wv_layer(nic wv_transport wv_link)
 wv_layer(gpu wv_nic wv_cuda)
 wv_layer(verbs wv_gpu)
-wv_layer(api wv_verbs)
+wv_layer(local wv_gpu)
+wv_layer(api wv_verbs wv_local)
 wv_layer(world wv_api)
 
 # libibverbs is loaded at run time, so only its header is needed.

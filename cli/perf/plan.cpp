@@ -241,11 +241,7 @@ Plan make_plan(const PerfFlags& typed) {
 
 void check_path(const PerfFlags& flags) {
   const std::string path = word(flags.path.value_or("auto"));
-  if (path == "local") {
-    throw Error(
-        fmt::format("--path {} is not in this release; use --path auto, roce or verbs", path));
-  }
-  if (path != "auto" && path != "roce" && path != "verbs") {
+  if (path != "auto" && path != "roce" && path != "verbs" && path != "local") {
     throw Error(
         fmt::format("--path: {} is not one of auto, roce, verbs, local", base::quote(path)));
   }

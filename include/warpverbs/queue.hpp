@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "warpverbs/address.hpp"
@@ -125,6 +126,10 @@ class Queue {
 
   /// `ok`, `not_connected`, or why the queue has failed. A failed queue stays failed.
   Status status() const noexcept;
+
+  /// Empty if this queue's kernels and streams reach that memory of the peer's by themselves, on
+  /// the local path. Otherwise why they go through the NIC. See docs/local.md.
+  std::string why_not_mapped(const RemoteSpan& span) const;
 
   QueueInfo info() const;
   QueueCounters counters() const;

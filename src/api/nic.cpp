@@ -62,7 +62,9 @@ Region Nic::register_memory(void* address, std::uint64_t size, Access access,
   }
   auto state = std::make_unique<api::RegionState>(
       api::RegionState{state_, {start, size, access, domain, on_gpu}, {}});
-  const std::uint32_t key = nic.path().add_region(state->registration);
+  const std::uint32_t key = nic.local() != nullptr && location.kind != MemoryKind::host
+                                ? nic.local()->add_region(state->registration, location.ordinal)
+                                : nic.path().add_region(state->registration);
   state->exposure = nic.path().exposure(key, state->registration);
   state->span = Span(start, size, key, location.kind, state->exposure.gpu_direct);
   Region region;
@@ -78,6 +80,9 @@ Queue Nic::create_queue(const QueueOptions& options) {
   Queue queue;
   queue.state_.reset(
       new api::QueueState{state_, options, {}, {}, state().path().create_queue(options)});
+  if (local::Service* service = state().local()) {
+    queue.state_->member.emplace(*service, *queue.state_->queue, options.domain);
+  }
   return queue;
 }
 

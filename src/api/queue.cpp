@@ -20,11 +20,24 @@ Status as_poll(Status status) { return status == Status::timeout ? Status::pendi
 void Queue::Release::operator()(api::QueueState* state) const noexcept { delete state; }
 
 Address Queue::address() const { return require(state_.get()).queue->address(); }
-void Queue::connect(const Address& peer) { require(state_.get()).queue->connect(peer); }
 QueueInfo Queue::info() const { return require(state_.get()).queue->info(); }
 QueueCounters Queue::counters() const { return require(state_.get()).queue->counters(); }
 std::vector<WaitReport> Queue::wait_reports() const {
   return require(state_.get()).queue->wait_reports();
+}
+
+void Queue::connect(const Address& peer) {
+  api::QueueState& state = require(state_.get());
+  state.queue->connect(peer);
+  if (!state.member) return;
+  const std::lock_guard lock(state.mutex);
+  state.member->connected(peer);
+}
+
+std::string Queue::why_not_mapped(const RemoteSpan& span) const {
+  api::QueueState& state = require(state_.get());
+  const std::lock_guard lock(state.mutex);
+  return state.member ? state.member->why_not_mapped(span) : local::kNotLocal;
 }
 
 DeviceQueue Queue::device() {
@@ -34,7 +47,9 @@ DeviceQueue Queue::device() {
     state.handle.emplace(state.nic->bind(std::nullopt), *state.queue, state.options,
                          state.nic->settings());
   }
-  return DeviceQueue(state.handle->get());
+  detail::QueueHandle handle = state.handle->get();
+  if (state.member) handle.direct = state.member->attach(state.nic->binding()->runtime());
+  return DeviceQueue(handle);
 }
 
 Ticket Queue::post(const Operation& operation) noexcept {

@@ -5,6 +5,10 @@
 namespace wv {
 
 void Region::Release::operator()(api::RegionState* state) const noexcept {
+  local::Service* service = state->nic->local();
+  if (service != nullptr && state->span.kind() != MemoryKind::host) {
+    service->remove_region(state->span.key());
+  }
   state->nic->path().remove_region(state->span.key(), state->registration);
   delete state;
 }

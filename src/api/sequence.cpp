@@ -115,8 +115,8 @@ Sequence& Sequence::post(Queue& queue, const Operation& operation) {
     // Its slices finish in any order, so the signal is a step of its own.
     Operation data = operation;
     data.extras.signal_action = SignalAction::none;
-    recording().add(handle, {.kind = StepKind::long_post,
-                             .descriptor = detail::describe_operation(data, 0)});
+    recording().add(
+        handle, {.kind = StepKind::long_post, .descriptor = detail::describe_operation(data, 0)});
     if (operation.kind == OperationKind::write) recording().note_borrowed(handle);
     if (operation.extras.signal_action == SignalAction::none) return *this;
     return post(queue, op::signal(operation.extras));

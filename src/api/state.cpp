@@ -19,7 +19,8 @@ NicState::NicState(const Settings& settings, std::shared_ptr<gpu::Platform> plat
                    std::string why_not_verbs)
     : settings_(validated(settings)),
       platform_(std::move(platform)),
-      path_(verbs::open_path(settings_, platform_, std::move(why_not_verbs))) {}
+      path_(verbs::open_path(settings_, platform_, std::move(why_not_verbs))),
+      local_(local::Service::make(settings_, *path_, *platform_)) {}
 
 const gpu::Binding& NicState::bind(std::optional<int> ordinal) {
   const std::lock_guard lock(mutex_);

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "gpu/binding.hpp"
+#include "local/service.hpp"
 #include "nic/path.hpp"
 #include "nic/tally.hpp"
 
@@ -20,6 +21,8 @@ class NicState : public std::enable_shared_from_this<NicState> {
   const Settings& settings() const { return settings_; }
   nic::Path& path() const { return *path_; }
   gpu::Platform& platform() const { return *platform_; }
+  /// Null if none of its queues can take the local path.
+  local::Service* local() const { return local_.get(); }
 
   /// Binds the NIC to this GPU, or to the calling thread's. Throws `Error` if it has another.
   const gpu::Binding& bind(std::optional<int> ordinal);
@@ -41,7 +44,9 @@ class NicState : public std::enable_shared_from_this<NicState> {
   std::unique_ptr<gpu::Binding> binding_;
   std::atomic<const gpu::Binding*> bound_{nullptr};
   std::atomic<std::uint32_t> last_domain_{0};
-  const std::unique_ptr<nic::Path> path_;  // Last, so that its threads end first.
+  // Last, so that their threads end first.
+  const std::unique_ptr<nic::Path> path_;
+  const std::unique_ptr<local::Service> local_;
 };
 
 struct RegionState {
@@ -70,7 +75,8 @@ struct QueueState {
   QueueOptions options;
   std::mutex mutex;
   std::optional<gpu::Handle> handle;
-  std::unique_ptr<nic::PathQueue> queue;  // Last, so that it closes before its handle goes.
+  std::unique_ptr<nic::PathQueue> queue;  // It closes before its handle goes.
+  std::optional<local::Member> member{};
 };
 
 }  // namespace wv::api

@@ -19,6 +19,12 @@ namespace wv::cuda {
   X(cuDeviceGetName)                   \
   X(cuDeviceGetAttribute)              \
   X(cuDeviceGetPCIBusId)               \
+  X(cuDeviceGetByPCIBusId)             \
+  X(cuDeviceGetP2PAttribute)           \
+  X(cuCtxEnablePeerAccess)             \
+  X(cuIpcGetMemHandle)                 \
+  X(cuIpcOpenMemHandle)                \
+  X(cuIpcCloseMemHandle)               \
   X(cuDeviceTotalMem)                  \
   X(cuDevicePrimaryCtxRetain)          \
   X(cuDevicePrimaryCtxRelease)         \

@@ -97,6 +97,13 @@ class CudaPlatform final : public Platform {
     return cuda::share(ordinal, address, size);
   }
 
+  cuda::Allocation offer(int ordinal, std::uint64_t address, std::uint64_t size) override {
+    return cuda::export_allocation(ordinal, address, size);
+  }
+  cuda::Mapping map(int ordinal, const cuda::Allocation& allocation, bool same_process) override {
+    return cuda::map_allocation(ordinal, allocation, same_process);
+  }
+
  private:
   /// Starting the driver takes long, so a program with only host memory is spared it.
   static const cuda::Driver* driver_in_use() {
@@ -115,6 +122,14 @@ class CudaPlatform final : public Platform {
   Location locate(std::uint64_t /*address*/, std::uint64_t /*size*/) override { return {}; }
   int current_ordinal() override { refuse(); }
   std::unique_ptr<Device> open(int /*ordinal*/) override { refuse(); }
+  cuda::Allocation offer(int /*ordinal*/, std::uint64_t /*address*/,
+                         std::uint64_t /*size*/) override {
+    refuse();
+  }
+  cuda::Mapping map(int /*ordinal*/, const cuda::Allocation& /*allocation*/,
+                    bool /*same_process*/) override {
+    refuse();
+  }
 
  private:
   [[noreturn]] static void refuse() {

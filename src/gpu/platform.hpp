@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/clock.hpp"
+#include "cuda/peer_memory.hpp"
 #include "cuda/sharing.hpp"
 #include "gpu/stream_kernels.hpp"
 #include "warpverbs/detail/layout.hpp"
@@ -73,6 +74,11 @@ class Platform {
   virtual Sharing share(int /*ordinal*/, std::uint64_t /*address*/, std::uint64_t /*size*/) {
     return {.refusal = "this GPU has no GPUDirect"};
   }
+
+  /// Prepares a range of GPU memory for the kernels of peers on this host.
+  virtual cuda::Allocation offer(int ordinal, std::uint64_t address, std::uint64_t size) = 0;
+  /// For this GPU's kernels. Throws an `Error` that says why it cannot.
+  virtual cuda::Mapping map(int ordinal, const cuda::Allocation& allocation, bool same_process) = 0;
 };
 
 /// It loads the driver only when a GPU is first needed.

@@ -107,6 +107,12 @@ void* Runtime::spare_word() {
   return spare_word_;
 }
 
+detail::NoteStore* Runtime::note_store() {
+  const std::lock_guard lock(mutex_);
+  if (note_store_ == nullptr) note_store_ = device_->allocate(sizeof(detail::NoteStore));
+  return as<detail::NoteStore>(note_store_);
+}
+
 void* Runtime::carve(Arena& arena, std::size_t size, void* (Device::*allocate)(std::size_t)) {
   size = (size + 127) / 128 * 128;
   if (arena.left < size) {

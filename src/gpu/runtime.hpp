@@ -12,6 +12,7 @@
 #include "gpu/mover_thread.hpp"
 #include "gpu/platform.hpp"
 #include "nic/path.hpp"
+#include "warpverbs/detail/direct_table.hpp"
 
 namespace wv::gpu {
 
@@ -43,6 +44,8 @@ class Runtime {
   Device& device() const { return *device_; }
   /// A word of GPU memory that nothing writes, on a page of its own.
   void* spare_word();
+  /// Where the batches of queues on the local path are kept until they are committed.
+  detail::NoteStore* note_store();
 
   int ordinal() const { return ordinal_; }
   detail::GpuState* state() const { return state_; }
@@ -72,6 +75,7 @@ class Runtime {
   Arena pinned_arena_;
   Arena gpu_arena_;
   void* spare_word_ = nullptr;
+  void* note_store_ = nullptr;
 
   MoverThread mover_;
 };

@@ -59,7 +59,8 @@ class StepRunner {
     WV_NO_UNROLL
     while (queue.direct != nullptr && rest.slots != 0) {
       const Descriptor descriptor = whole(rest.first);
-      if (!detail::post_directly(poster, queue, descriptor, detail::patience_for(descriptor.size))) break;
+      if (!detail::post_directly(poster, queue, descriptor, detail::patience_for(descriptor.size)))
+        break;
       rest.slots -= slots_for(descriptor);
       rest.first += program_.cells[rest.first].cells;
     }
@@ -69,7 +70,8 @@ class StepRunner {
   WV_HOST_DEVICE WV_INLINE void post(std::uint32_t index, const QueueHandle& queue) const {
     const Step& step = program_.cells[index];
     if constexpr (Group::kIsBlock) {
-      if (step.warp == Step::kWholeGroup) return post_run(group_, go_directly(group_, index, queue), queue);
+      if (step.warp == Step::kWholeGroup)
+        return post_run(group_, go_directly(group_, index, queue), queue);
       if (step.warp != warp_) return;
     }
     const Rest rest = go_directly(group_.team(), index, queue);
@@ -225,7 +227,8 @@ WV_HOST_DEVICE WV_INLINE void run_slice(const Group& group, const LongStep& step
   slice.local_address += offset;
   slice.remote_address += offset;
   slice.size = slice.size - offset < step.slice ? slice.size - offset : step.slice;
-  if (!detail::post_directly(group, step.queue, slice, detail::patience_for(step.descriptor.size))) {
+  if (!detail::post_directly(group, step.queue, slice,
+                             detail::patience_for(step.descriptor.size))) {
     detail::post_descriptor(group, step.queue, false, [&] { return slice; });
   }
 }

@@ -70,7 +70,7 @@ struct Steps {
 
 /// One warp starts and ends a microsecond sooner than a block, and is enough for short messages.
 using NarrowSteps = Steps<2, 6, 1>;
-using WideSteps = Steps<12, 33, 8>;
+using WideSteps = Steps<12, 32, 8>;
 static_assert(sizeof(WideSteps) <= 4096, "the limit on a kernel's arguments");
 
 /// A write or read of mapped memory that has a launch of its own, with a block for each slice.

@@ -24,6 +24,7 @@ struct WideGroup {
   static constexpr unsigned kWarpsInBlock = 1;
   static constexpr bool kIsBlock = true;
   __device__ std::uint32_t rank() const { return blockIdx.x * 32 + threadIdx.x; }
+  __device__ std::uint32_t size() const { return WideSteps::kWarps * 32; }
   __device__ void sync() const { cooperative_groups::cluster_group::sync(); }
   __device__ WideTeam team() const { return {{threadIdx.x, 32}}; }
   __device__ bool leads() const { return blockIdx.x == 0; }

@@ -15,10 +15,11 @@ SKIPPED = 77
 # Inside a descriptor, through the ring, and by reference. The batch fills no whole number of runs.
 STREAM = "--size 1,64,65,4096,70001 --iterations 9 --batch 131"
 ROUNDS = "--size 1,8,100,4097 --iterations 50"
+COMMON = (("WARPVERBS_PORTS", "24791-24990"), ("WARPVERBS_TIMEOUT", "10s"))
 
 
 class Kernels(ProgramTest):
-    settings = (("WARPVERBS_PORTS", "24791-24990"), ("WARPVERBS_TIMEOUT", "10s"))
+    settings = (*COMMON, ("WARPVERBS_PATH", "roce"))
 
     def test_bandwidth_tests_deliver_every_byte_from_kernels_and_from_the_cpu(self) -> None:
         for test in BANDWIDTH_TESTS:
@@ -79,6 +80,15 @@ class Kernels(ProgramTest):
     def test_first_write_goes_from_kernel_to_kernel(self) -> None:
         text = self.output_of(self.finish(self.start(["first_write"])))
         self.assertIn("a kernel saw the signal, and every byte is right", text)
+
+
+class KernelsOnTheLocalPath(Kernels):
+    settings = (*COMMON, ("WARPVERBS_PATH", "local"))
+
+    def test_the_path_that_was_taken_is_reported(self) -> None:
+        for asked, taken in (("local", "local"), ("roce", "roce")):
+            (row,) = self.verified(f"write-lat --from kernel --iterations 50 --path {asked}", 1)
+            self.assertEqual(row["path"], taken)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-add_executable(gpu_test main.cpp one_process_test.cpp peer.cpp stalls_test.cpp
+add_executable(gpu_test local_test.cpp main.cpp one_process_test.cpp peer.cpp stalls_test.cpp
                         two_processes_test.cpp)
-target_link_libraries(gpu_test PRIVATE test_support)
+target_link_libraries(gpu_test PRIVATE mapped_suite test_support)
 if(WARPVERBS_HAVE_CUDA)
   add_library(cuda_gpu STATIC cuda_gpu.cpp kernels.cu)
   target_link_libraries(cuda_gpu PUBLIC emulated_gpu wv_world CUDA::cudart_static ${CMAKE_DL_LIBS})
@@ -12,8 +12,8 @@ else()
 endif()
 
 # The tests themselves need no speed, and compile in half the time without it.
-set_source_files_properties(main.cpp one_process_test.cpp peer.cpp stalls_test.cpp
-                            two_processes_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(local_test.cpp main.cpp one_process_test.cpp peer.cpp
+                            stalls_test.cpp two_processes_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # Some fill the whole GPU, so they take turns.
 gtest_discover_tests(gpu_test DISCOVERY_MODE PRE_TEST TEST_PREFIX gpu. NO_PRETTY_VALUES

@@ -11,6 +11,11 @@ inline constexpr Place kByThread{"thread", kThread};
 inline constexpr Place kByWarp{"warp", kWarp};
 inline constexpr Place kByBlock{"block", kBlock};
 
+constexpr Place on_local(Place place) {
+  place.local = true;
+  return place;
+}
+
 inline CudaGpu& as_cuda(Gpu& gpu) { return dynamic_cast<CudaGpu&>(gpu); }
 
 /// `Side::differences` for a target in GPU memory that is too large to copy: it must hold `size`

@@ -61,6 +61,11 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Crowds,
                                 Place{"warp", {Poster::warp, 256}}, kByBlock),
                          PrintToStringParamName());
 
+INSTANTIATE_TEST_SUITE_P(Local, Crowds,
+                         Values(on_local({"thread", {Poster::thread, 256}}),
+                                on_local({"warp", {Poster::warp, 256}}), on_local(kByBlock)),
+                         PrintToStringParamName());
+
 class Memory : public GpuTest {
  protected:
   CudaGpu& cuda() { return as_cuda(gpu()); }

@@ -100,6 +100,11 @@ TEST_P(Gibibyte, IsWrittenReadAndSentWholeAndAtOddAlignments) {
 
 INSTANTIATE_TEST_SUITE_P(Gpu, TwoProcesses, testing::Values(kByThread, kByWarp, kByBlock),
                          testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Local, TwoProcesses,
+                         testing::Values(on_local(kByWarp), on_local(kByBlock)),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Local, Gibibyte, testing::Values(on_local(kByBlock)),
+                         testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, Gibibyte, testing::Values(kByThread, kByWarp, kByBlock),
                          testing::PrintToStringParamName());
 

@@ -83,6 +83,11 @@ class Device final : public gpu::Device {
             [blocks, packing = *static_cast<const gpu::Packing*>(argument)] {
               for (unsigned i = 0; i < blocks; ++i) gpu::pack(detail::Solo(), packing, i, blocks);
             });
+      case gpu::Kernel::long_step:
+        return EmulatedStream::of(stream).enqueue(
+            [blocks, step = *static_cast<const gpu::LongStep*>(argument)] {
+              for (unsigned i = blocks; i-- > 0;) gpu::run_slice(detail::Solo(), step, i);
+            });
       case gpu::Kernel::unpack:
         return EmulatedStream::of(stream).enqueue(
             [wait = *static_cast<const gpu::Unpacking*>(argument)] {
@@ -145,6 +150,19 @@ class EmulatedGpu::Platform final : public gpu::Platform {
   gpu::Sharing share(int ordinal, std::uint64_t address, std::uint64_t size) override {
     return share_ ? share_(address) : gpu::Platform::share(ordinal, address, size);
   }
+  cuda::Allocation offer(int /*ordinal*/, std::uint64_t address, std::uint64_t size) override {
+    const gpu::Location block = locate(address, size);
+    cuda::Allocation allocation{.base = block.begin, .size = block.end - block.begin};
+    std::memcpy(allocation.handle.data(), &block.begin, sizeof block.begin);
+    return allocation;
+  }
+  cuda::Mapping map(int /*ordinal*/, const cuda::Allocation& allocation,
+                    bool same_process) override {
+    if (map_) return map_(allocation);
+    if (!same_process) throw Error("an emulated GPU belongs to one process");
+    return {.base = allocation.base};
+  }
+  void map_by(std::function<cuda::Mapping(const cuda::Allocation&)> map) { map_ = std::move(map); }
   void share_by(std::function<gpu::Sharing(std::uint64_t)> share) { share_ = std::move(share); }
 
   std::byte* allocate(MemoryKind kind, std::size_t size, std::size_t alignment = 16) {
@@ -171,6 +189,7 @@ class EmulatedGpu::Platform final : public gpu::Platform {
   std::mutex mutex_;
   std::map<std::uint64_t, Block> blocks_by_end_;
   std::function<gpu::Sharing(std::uint64_t)> share_;
+  std::function<cuda::Mapping(const cuda::Allocation&)> map_;
 };
 
 EmulatedGpu::EmulatedGpu() : platform_(std::make_shared<Platform>()) {}
@@ -223,6 +242,10 @@ void EmulatedGpu::start(CudaStream stream, const Shape& /*shape*/, const ReduceL
 
 void EmulatedGpu::share_by(std::function<cuda::Sharing(std::uint64_t)> share) {
   platform_->share_by(std::move(share));
+}
+
+void EmulatedGpu::map_by(std::function<cuda::Mapping(const cuda::Allocation&)> map) {
+  platform_->map_by(std::move(map));
 }
 
 void EmulatedGpu::set_stalled(bool stalled) { platform_->set_stalled(stalled); }

@@ -38,6 +38,8 @@ class EmulatedGpu : public Gpu {
 
   /// Gives it GPUDirect: `share` says what its driver offers of the memory at an address.
   void share_by(std::function<cuda::Sharing(std::uint64_t)> share);
+  /// Stands in for its driver when a peer's memory is mapped. Call it before any queue maps.
+  void map_by(std::function<cuda::Mapping(const cuda::Allocation&)> map);
 
  private:
   class Platform;

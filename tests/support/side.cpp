@@ -32,7 +32,7 @@ Settings test_settings() {
   Settings settings;
   const Settings environment = Settings::from_environment();
   settings.log = environment.log;
-  settings.path = environment.path == Path::verbs ? Path::verbs : Path::roce;
+  settings.path = environment.path == Path::automatic ? Path::roce : environment.path;
   settings.device = environment.device;
   settings.ports = {21000, 24000};
   settings.lanes = 1;

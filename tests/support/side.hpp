@@ -14,7 +14,7 @@
 namespace wv::test {
 
 /// Loopback, a wide range of ports since other tests hold some, and one lane. The roce path, unless
-/// the environment forces the verbs path.
+/// the environment forces another.
 Settings test_settings();
 
 struct Layout {

@@ -110,9 +110,9 @@ class Passage {
     const Word posted = peek(&queue.state->posted);
     const Word completed = peek_credit(&queue.state->completed.value);
 
-    const Access right = writes                                        ? Access::remote_write
+    const Access right = writes                                       ? Access::remote_write
                          : operation.operation == OperationKind::read ? Access::remote_read
-                                                                       : Access::remote_atomic;
+                                                                      : Access::remote_atomic;
     const Access signal_right =
         operation.signal_action == SignalAction::add ? Access::remote_atomic : Access::remote_write;
     const bool uses_own = moves && !operation.is_inline && !operation.discards_result;
@@ -120,13 +120,11 @@ class Passage {
         permits(own_permit,
                 permit(operation.local_key, writes ? Access::none : Access::local_write)) &
         holds(own_range, operation.local_address, operation.size);
-    const bool allowed =
-        (!uses_own | own_is_good) &
-        (!moves |
-         data.admits(permit(operation.remote_key, right), operation.remote_address,
-                     operation.size)) &
-        (!signals |
-         signal.admits(permit(operation.signal_key, signal_right), operation.signal_address, 8));
+    const bool allowed = (!uses_own | own_is_good) &
+                         (!moves | data.admits(permit(operation.remote_key, right),
+                                               operation.remote_address, operation.size)) &
+                         (!signals | signal.admits(permit(operation.signal_key, signal_right),
+                                                   operation.signal_address, 8));
     remote_ = data.map(operation.remote_address);
     signal_ = signal.map(operation.signal_address);
     data_left_ = moves ? data.exit() : nullptr;
@@ -249,8 +247,9 @@ WV_HOST_DEVICE WV_INLINE bool post_directly(const Group& group, const QueueHandl
     }
     if (!admitted) passage.leave();
   }
-  const Word remote =
-      group.share(group.team().broadcast(!admitted ? 0 : copies ? passage.remote() : 1));
+  const Word remote = group.share(group.team().broadcast(!admitted ? 0
+                                                         : copies  ? passage.remote()
+                                                                   : 1));
   if (remote == 0) return false;
   if (copies) {
     copy_across(group.rank(), group.size(), reads ? operation.local_address : remote,

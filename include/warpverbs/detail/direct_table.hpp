@@ -1,5 +1,5 @@
-// What a kernel needs to reach a peer's GPU memory by itself: one table in GPU memory for each queue
-// on the local path. The host changes it through jobs. docs/local.md shows the whole.
+// What a kernel needs to reach a peer's GPU memory by itself: one table in GPU memory for each
+// queue on the local path. The host changes it through jobs. docs/local.md shows the whole.
 #pragma once
 
 #include <cstdint>

@@ -39,11 +39,11 @@ struct alignas(16) WordPair {
 /// Naming the address space matters: a generic atomic makes the warp wait for it, needed or not.
 __device__ inline std::size_t global(const Word* word) { return __cvta_generic_to_global(word); }
 
-#define WV_GPU_ATOMIC(scope, operation, word, operand)                      \
-  Word old;                                                          \
+#define WV_GPU_ATOMIC(scope, operation, word, operand)                     \
+  Word old;                                                                \
   asm volatile("atom.relaxed." scope ".global." operation " %0, [%1], %2;" \
-               : "=l"(old)                                           \
-               : "l"(global(word)), "l"(operand)                     \
+               : "=l"(old)                                                 \
+               : "l"(global(word)), "l"(operand)                           \
                : "memory")
 #endif
 

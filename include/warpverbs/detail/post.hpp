@@ -309,7 +309,7 @@ WV_HOST_DEVICE WV_INLINE void fill_slot(const Group& group, const QueueHandle& q
 
 template <class Group>
 WV_HOST_DEVICE WV_INLINE Ticket commit_slots(const Group& group, const QueueHandle& queue,
-                                       const Run& run) {
+                                             const Run& run) {
   group.sync();
   if (run.status == Status::ok && group.leads()) {
     release_to_host();
