@@ -90,9 +90,9 @@ class StepList::Packer {
     if (find(entry.queue) == WideSteps::kQueues) begin_next();
     enter(entry.queue);
     begin_next();
-    const std::uint32_t least_slices = (entry.step.descriptor.size - 1) / LongStep::kLeastSlice + 1;
-    const std::uint32_t slice =
-        ((least_slices - 1) / LongStep::kMostSlices + 1) * LongStep::kLeastSlice;
+    const bool few =
+        entry.step.descriptor.size <= LongStep::kMostShortSlices * LongStep::kLeastSlice;
+    const std::uint32_t slice = (few ? 1 : 2) * LongStep::kLeastSlice;
     launches_.emplace_back(LongStep{entry.queue, entry.step.descriptor, slice});
   }
 

@@ -77,7 +77,8 @@ static_assert(sizeof(WideSteps) <= 4096, "the limit on a kernel's arguments");
 struct LongStep {
   static constexpr std::uint32_t kThreads = 256;
   static constexpr std::uint32_t kLeastSlice = 32U << 10;  ///< What a block has in flight.
-  static constexpr std::uint32_t kMostSlices = 4096;
+  /// With more blocks than a GPU runs at once, slices of twice that size are quicker.
+  static constexpr std::uint32_t kMostShortSlices = 256;
   /// Up to here, one more launch costs more than it saves.
   static constexpr std::uint32_t kLongerThan = 128U << 10;
 

@@ -23,7 +23,7 @@ Table::~Table() {
 
 bool Table::open(const Offer& offer, std::shared_ptr<const cuda::Mapping> mapping, Time deadline) {
   const std::uint32_t index = offer.key % kTablePlaces;
-  detail::MappedRegion& place = table_->peers[index];
+  detail::MappedRegion& place = table_->regions[index];
   const Word mapped = mapping->base + (offer.address - offer.allocation.base);
   if (taken_[index] ||
       !words_.store(&place.left, {0, offer.address, offer.size, mapped}, deadline) ||
@@ -44,7 +44,7 @@ bool Table::shut(std::uint32_t key, Time deadline) {
   const auto opened = opened_.extract(key);
   if (!opened) return true;
   if (opened_.empty()) words_.store(&table_->has_mappings, {0}, deadline);
-  detail::MappedRegion& place = table_->peers[key % kTablePlaces];
+  detail::MappedRegion& place = table_->regions[key % kTablePlaces];
   const std::optional<Word> door = words_.add(&place.door, 0 - opened.mapped().permit, deadline);
   if (!door) return false;
   for (const Word visits = *door - opened.mapped().permit;;) {
@@ -65,12 +65,12 @@ void Table::add_own(const Reachable& own, Time deadline) {
   const memory::Registration& region = own.region;
   const Word permit =
       detail::permit(own.key, region.access) | (region.on_gpu ? 0 : detail::kPermitFar);
-  words_.store(&table_->own[own.key % kTablePlaces], {permit, 0, region.address, region.size},
-               deadline);
+  words_.store(&table_->regions[kTablePlaces + own.key % kTablePlaces],
+               {permit, 0, region.address, region.size}, deadline);
 }
 
 void Table::remove_own(std::uint32_t key, Time deadline) {
-  words_.store(&table_->own[key % kTablePlaces], {0, 0, 0, 0}, deadline);
+  words_.store(&table_->regions[kTablePlaces + key % kTablePlaces], {0, 0, 0, 0}, deadline);
 }
 
 }  // namespace wv::local

@@ -24,7 +24,8 @@ constexpr Place kLocalOddBlock = on_local({"block_of_48", {Poster::block, 48}});
 #define WV_EVERY_SCOPE on_local(kByThread), on_local(kByWarp), on_local(kByBlock)
 WV_ON_LOCAL(Transfers, WV_EVERY_SCOPE, kLocalTile, kLocalOddBlock);
 WV_ON_LOCAL(Visibility, WV_EVERY_SCOPE, kLocalTile, kLocalOddBlock);
-WV_ON_LOCAL(Mapped, WV_EVERY_SCOPE, kLocalTile, kLocalOddBlock);
+WV_ON_LOCAL(Mapped, WV_EVERY_SCOPE, kLocalTile, kLocalOddBlock,
+            on_local({"block_of_2", {Poster::block, 2}}));
 WV_ON_LOCAL(Batches, WV_EVERY_SCOPE);
 WV_ON_LOCAL(Statuses, WV_EVERY_SCOPE);
 WV_ON_LOCAL(Streams, on_local(kStreamOnGpu));

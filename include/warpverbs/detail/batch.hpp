@@ -57,7 +57,7 @@ WV_HOST_DEVICE inline void give_back_notes(NoteStore& store, const Note* notes,
 }
 
 WV_HOST_DEVICE constexpr bool may_join_wave(const Descriptor& operation) {
-  return Passage::suits(operation) && operation.operation == OperationKind::write &&
+  return may_go_directly(operation) && operation.operation == OperationKind::write &&
          operation.size != 0 && operation.size <= kBufferPayload && !operation.fence &&
          !writes_one_word(operation);
 }
@@ -82,7 +82,7 @@ WV_HOST_DEVICE WV_INLINE std::uint32_t post_wave(const Team& team, const QueueHa
                      (rank == 0 || may_follow(notes[rank - 1].descriptor, own));
   const std::uint32_t joined = lowest_bit(~Word{team.ballot(joins)});
   if (joined == 0) return 0;
-  Passage passage;
+  Passage passage(Solo{});
   const bool admitted = rank < joined && passage.enter(queue, own, 0);
   const std::uint32_t wave = lowest_bit(~Word{team.ballot(admitted)});
   const bool in_wave = rank < wave;

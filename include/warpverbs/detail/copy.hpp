@@ -1,4 +1,4 @@
-// Copies that a group makes together, shaped for the bus: wide, and with many loads in flight.
+// Copies that a group makes together: wide, and with many loads in flight.
 #pragma once
 
 #include <cstddef>
@@ -83,6 +83,58 @@ WV_HOST_DEVICE WV_INLINE void copy([[maybe_unused]] std::uint32_t rank,
   }
 #else
   std::memcpy(to, from, size);
+#endif
+}
+
+#ifdef __CUDA_ARCH__
+
+/// Copies the whole units in the middle, with many loads in flight, and the odd bytes round them.
+template <class Unit, std::uint32_t kInFlight>
+__device__ WV_INLINE void copy_in_units(std::uint32_t rank, std::uint32_t threads, std::byte* to,
+                                        const std::byte* from, std::uint32_t size) {
+  constexpr std::uint32_t kUnit = sizeof(Unit);
+  const std::uint32_t head =
+      min(size, static_cast<std::uint32_t>(0 - reinterpret_cast<Word>(to)) % kUnit);
+  const std::uint32_t units = (size - head) / kUnit;
+  WV_NO_UNROLL
+  for (std::uint32_t i = rank; i < size - units * kUnit; i += threads) {
+    const std::uint32_t at = i < head ? i : i + units * kUnit;
+    to[at] = from[at];
+  }
+  WV_NO_UNROLL
+  for (std::uint32_t first = rank; first < units; first += kInFlight * threads) {
+    Unit held[kInFlight];
+    WV_UNROLL
+    for (std::uint32_t i = 0; i < kInFlight; ++i) {
+      held[i] = {};
+      if (first + i * threads >= units) continue;
+      held[i] = reinterpret_cast<const Unit*>(from + head)[first + i * threads];
+    }
+    WV_UNROLL
+    for (std::uint32_t i = 0; i < kInFlight; ++i) {
+      if (first + i * threads >= units) continue;
+      reinterpret_cast<Unit*>(to + head)[first + i * threads] = held[i];
+    }
+  }
+}
+
+#endif
+
+/// Thread `rank` of `threads` copies its share of GPU memory, at any length and alignment.
+template <class = void>  // So that only code that posts has a copy.
+WV_HOST_DEVICE WV_OUT_OF_LINE void copy_across([[maybe_unused]] std::uint32_t rank,
+                                               [[maybe_unused]] std::uint32_t threads, Word to,
+                                               Word from, std::uint32_t size) {
+#ifdef __CUDA_ARCH__
+  if ((to ^ from) % 16 == 0) {
+    copy_in_units<WordPair, 8>(rank, threads, at_address(to), at_address(from), size);
+  } else if ((to ^ from) % 4 == 0) {
+    copy_in_units<std::uint32_t, 8>(rank, threads, at_address(to), at_address(from), size);
+  } else {
+    copy_in_units<std::uint8_t, 8>(rank, threads, at_address(to), at_address(from), size);
+  }
+#else
+  std::memcpy(at_address(to), at_address(from), size);
 #endif
 }
 

@@ -30,7 +30,7 @@ WV_HOST_DEVICE constexpr bool permits(Word held, Word wanted) {
   return (held & (wanted | 0xffff'ffff)) == wanted;
 }
 
-/// A region of the peer's. One addition to `door` both reads the permit and counts a visit, and a
+/// One addition to `door` both reads the permit and counts a visit, and a
 /// visitor that found it open adds to `left` when its accesses are over. So the host takes the
 /// permit away, and waits until as many have left as had come by then.
 struct alignas(64) MappedRegion {
@@ -40,13 +40,6 @@ struct alignas(64) MappedRegion {
   Word address;  ///< As the peer names it.
   Word size;
   Word mapped;  ///< As this process does.
-};
-
-/// A region of this end's that kernels can address.
-struct alignas(32) OwnRegion {
-  alignas(16) Word permit;
-  alignas(16) Word address;
-  Word size;
 };
 
 /// An operation of a batch, kept in GPU memory until the commit shows which way it can go.
@@ -69,8 +62,9 @@ struct DirectTable {
   alignas(128) Word has_mappings;
   Word signals_need_jobs;  ///< The last long wait for a signal ran jobs, so the next may have to.
   NoteStore* store;
-  MappedRegion peers[kTablePlaces];
-  OwnRegion own[kTablePlaces];
+  /// The peer's, and then those of this end's that kernels can address, which nobody waits to
+  /// empty.
+  MappedRegion regions[2 * kTablePlaces];
 };
 
 }  // namespace wv::detail

@@ -265,7 +265,7 @@ WV_HOST_DEVICE WV_INLINE Ticket post_descriptor(const Group& group, const QueueH
 template <class Group>
 WV_HOST_DEVICE WV_INLINE Ticket post(const Group& group, const QueueHandle& queue,
                                      const Operation& operation) {
-  if (queue.direct != nullptr) {
+  if (queue.direct != nullptr && operation.check() == Status::ok) {
     const Descriptor descriptor = Draft::plan(operation);
     if (post_directly(group, queue, descriptor, patience_for(descriptor.size))) {
       return done_already(queue);
