@@ -7,9 +7,7 @@
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <optional>
 #include <span>
 #include <tuple>
@@ -17,6 +15,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "link/nearness.hpp"
 
 namespace wv::verbs {
 namespace {
@@ -76,24 +75,6 @@ double rate_of(const ibv_port_attr& port) {
          kSpeeds.at(std::countr_zero(port.active_speed));
 }
 
-std::string real_path(const std::string& path) {
-  std::array<char, PATH_MAX> resolved{};
-  return ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : "";
-}
-
-/// How many bridges two PCI devices share, and then whether they share a NUMA node.
-std::pair<std::ptrdiff_t, bool> nearness(const std::string& one, const std::string& other) {
-  if (one.empty() || other.empty()) return {};
-  const auto node_of = [](const std::string& device) {
-    int node = -1;
-    std::ifstream(device + "/numa_node") >> node;
-    return node;
-  };
-  const std::vector<std::string_view> steps = base::split(one, '/');
-  const std::vector<std::string_view> others = base::split(other, '/');
-  return {std::ranges::mismatch(steps, others).in1 - steps.begin(), node_of(one) == node_of(other)};
-}
-
 struct Candidate {
   Port port;
   std::string place;  ///< Its folder under /sys/devices.
@@ -146,7 +127,7 @@ class Survey {
       Candidate candidate;
       candidate.port.device = name;
       candidate.port.number = static_cast<std::uint8_t>(number);
-      candidate.place = real_path(std::string(device.ibdev_path) + "/device");
+      candidate.place = link::place_of_entry(device.ibdev_path);
       if (const char* fault = examine(context.get(), candidate)) {
         faults_.push_back(fmt::format("{} port {} {}", name, number, fault));
       } else {
@@ -220,10 +201,9 @@ Port choose_port(const Library& library, const Settings& settings,
   if (candidates.size() == 1) return candidates.front().port;
 
   const std::string bus_id = base::to_lower(gpu());
-  const std::string place =
-      bus_id.empty() ? "" : real_path(library.sysfs + "/bus/pci/devices/" + bus_id);
+  const std::string place = link::place_of_bus_id(bus_id, library.sysfs);
   const auto merit = [&place](const Candidate& each) {
-    return std::tuple(nearness(place, each.place), each.has_address, each.rate);
+    return std::tuple(link::nearness(place, each.place), each.has_address, each.rate);
   };
   const Candidate& best = *std::ranges::max_element(candidates, {}, merit);
   Port port = best.port;
