@@ -4,7 +4,8 @@ find_package(nlohmann_json REQUIRED)
 add_executable(warpverbs_cli
   info.cpp json.cpp machine.cpp main.cpp
   perf/buffers.cpp perf/case.cpp perf/cpu_driver.cpp perf/measure.cpp perf/perf.cpp perf/plan.cpp
-  perf/result.cpp run.cpp run_preload.cpp)
+  perf/result.cpp run.cpp run_preload.cpp
+  stat/processes.cpp stat/prometheus.cpp stat/report.cpp stat/stat.cpp stat/table.cpp)
 set_target_properties(warpverbs_cli PROPERTIES OUTPUT_NAME warpverbs)
 target_include_directories(warpverbs_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(warpverbs_cli PRIVATE WARPVERBS_VERSION="${PROJECT_VERSION}")

@@ -19,7 +19,8 @@ std::vector<InterfaceInfo> find_interfaces() {
   std::vector<InterfaceInfo> found;
   for (const link::Interface& each : link::list_interfaces()) {
     found.push_back({each.name, each.ip.to_string(), each.up, each.link_mtu,
-                     link::largest_roce_mtu(each.link_mtu, each.ip.is_v4())});
+                     link::largest_roce_mtu(each.link_mtu, each.ip.is_v4()),
+                     link::query_pfc(each.name)});
   }
   return found;
 }
@@ -147,10 +148,10 @@ std::vector<std::string> interface_lines(const std::vector<InterfaceInfo>& inter
   std::vector<std::string> lines;
   lines.reserve(interfaces.size());
   for (const InterfaceInfo& each : interfaces) {
-    lines.push_back(fmt::format("{:{}}  {:{}}  {:4}  link MTU {:<5}  RoCE MTU {}", each.name,
-                                name_width, each.ip, ip_width, each.up ? "up" : "down",
-                                each.link_mtu,
-                                each.roce_mtu == 0 ? "none" : std::to_string(each.roce_mtu)));
+    lines.push_back(fmt::format(
+        "{:{}}  {:{}}  {:4}  link MTU {:<5}  RoCE MTU {:4}  PFC: {}", each.name, name_width,
+        each.ip, ip_width, each.up ? "up" : "down", each.link_mtu,
+        each.roce_mtu == 0 ? "none" : std::to_string(each.roce_mtu), each.pfc.to_string()));
   }
   return lines;
 }

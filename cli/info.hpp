@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "link/pfc.hpp"
 #include "machine.hpp"
 #include "warpverbs/nic.hpp"
 
@@ -16,6 +17,7 @@ struct InterfaceInfo {
   bool up = false;
   std::uint32_t link_mtu = 0;
   std::uint32_t roce_mtu = 0;  ///< Zero if the link is too narrow for RoCE.
+  link::PfcReport pfc;
 };
 
 /// One port of a device that the kernel's RDMA stack knows.

@@ -2,6 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "nic/counter_names.hpp"
+#include "stat/report.hpp"
+
 namespace wv::cli {
 namespace {
 
@@ -75,6 +78,55 @@ Json result_json(const Result& result) {
           {"mover_launches", figures.mover_launches}};
 }
 
+Json pfc_json(const link::Pfc& pfc) {
+  const link::Pfc::Pauses pauses = pfc.pauses.value_or(link::Pfc::Pauses());
+  return {{"standard", pfc.standard},
+          {"priorities", pfc.priorities},
+          {"pauses_sent", only_if(pfc.pauses.has_value(), pauses.sent)},
+          {"pauses_received", only_if(pfc.pauses.has_value(), pauses.received)}};
+}
+
+/// In ASCII, so that no name can steer a terminal.
+std::string line_of(const Json& json) {
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
+}
+
+Json counters_json(const auto& names, const auto& counters) {
+  Json json = Json::object();
+  for (const auto& each : names) json[std::string(each.name)] = counters.*each.field;
+  return json;
+}
+
+Json waits_json(const std::vector<nic::WaitSample>& waits) {
+  Json json = Json::array();
+  for (const nic::WaitSample& wait : waits) {
+    json.push_back({{"waiter", wait.waiter},
+                    {"kind", wait.kind},
+                    {"wanted", wait.wanted},
+                    {"seen", wait.seen},
+                    {"seconds", static_cast<double>(wait.nanoseconds) / 1e9},
+                    {"status", wait.status}});
+  }
+  return json;
+}
+
+Json queue_json(const nic::QueueSample& queue, const Rates& rates) {
+  Json per_second;
+  for (const auto& each : nic::kQueueCounterNames) {
+    if (const auto rate = rates.per_second(queue, each.field))
+      per_second[std::string(each.name)] = *rate;
+  }
+  return {{"number", queue.number},
+          {"name", queue.name},
+          {"path", queue.path},
+          {"status", queue.status},
+          {"peer", only_if(!queue.peer.empty(), queue.peer)},
+          {"mtu", only_if(queue.mtu != 0, queue.mtu)},
+          {"counters", counters_json(nic::kQueueCounterNames, queue.counters)},
+          {"per_second", std::move(per_second)},
+          {"waits", waits_json(queue.waits)}};
+}
+
 }  // namespace
 
 std::string info_json(const Info& info) {
@@ -84,7 +136,9 @@ std::string info_json(const Info& info) {
                           {"address", each.ip},
                           {"up", each.up},
                           {"link_mtu", each.link_mtu},
-                          {"roce_mtu", only_if(each.roce_mtu != 0, each.roce_mtu)}});
+                          {"roce_mtu", only_if(each.roce_mtu != 0, each.roce_mtu)},
+                          {"pfc", each.pfc.state ? pfc_json(*each.pfc.state) : Json()},
+                          {"why_no_pfc", only_if(!each.pfc.state, each.pfc.why_none)}});
   }
   Json rdma_nics = Json::array();
   for (const RdmaPort& each : info.rdma_ports) {
@@ -121,6 +175,34 @@ std::string perf_json(const Machine& machine, std::span<const Result> results) {
   Json rows = Json::array();
   for (const Result& result : results) rows.push_back(result_json(result));
   return text_of({{"machine", machine_json(machine)}, {"results", rows}});
+}
+
+std::string processes_json(std::span<const ProcessEntry> processes) {
+  Json rows = Json::array();
+  for (const ProcessEntry& each : processes) {
+    rows.push_back({{"pid", each.pid}, {"command", each.command}, {"nic_count", each.nics}});
+  }
+  return line_of({{"processes", rows}});
+}
+
+std::string stat_json(const ProcessSample& before, const ProcessSample& after) {
+  Json nics = Json::array();
+  for (const auto& [name, nic] : after.nics) {
+    const Rates rates(before, after, name);
+    Json queues = Json::array();
+    for (const nic::QueueSample& queue : nic.queues) queues.push_back(queue_json(queue, rates));
+    nics.push_back({{"address", nic.address},
+                    {"path", nic.path},
+                    {"seconds", or_null(rates.seconds())},
+                    {"counters", counters_json(nic::kNicCounterNames, nic.counters)},
+                    {"waits", waits_json(nic.waits)},
+                    {"queues", std::move(queues)}});
+  }
+  const std::chrono::duration<double> time = std::chrono::system_clock::now().time_since_epoch();
+  return line_of({{"pid", after.pid},
+                  {"command", after.command},
+                  {"time", time.count()},
+                  {"nics", std::move(nics)}});
 }
 
 }  // namespace wv::cli

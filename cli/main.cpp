@@ -10,6 +10,7 @@
 #include "json.hpp"
 #include "perf/perf.hpp"
 #include "run.hpp"
+#include "stat/stat.hpp"
 #include "warpverbs/error.hpp"
 
 namespace wv::cli {
@@ -59,6 +60,18 @@ void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
   add_text(perf, "--connect", flags.connect, "HOST[:PORT]", "Run the test against a --listen");
 }
 
+void add_stat_flags(CLI::App& stat, StatFlags& flags) {
+  add_text(stat, "PID", flags.pid, "", "A process of yours (default: list them)");
+  add_text(stat, "--interval", flags.interval, "TIME",
+           "Report this often until the process ends, 10ms to 24h (default: once, over 1s)");
+  add_text(stat, "--count", flags.count, "N", "Stop after this many reports, 1 to 1000000000");
+  add_text(stat, "--timeout", flags.timeout, "TIME",
+           "How long a process has to answer, 10ms to 24h (default: 5s)");
+  stat.add_flag("--json", flags.json, "Print a line of JSON for each report");
+  stat.add_flag("--prometheus", flags.prometheus,
+                "Print totals as Prometheus text; without a PID, of all your processes");
+}
+
 /// The program and its arguments in `run [--] PROGRAM...`, which must reach it untouched.
 char** command_to_run(int argc, char** argv) {
   if (argc < 3 || std::string_view(argv[1]) != "run") return nullptr;
@@ -83,13 +96,18 @@ int run(int argc, char** argv) {
   CLI::App* perf = app.add_subcommand("perf", "Measure bandwidth or latency");
   add_perf_flags(*perf, flags);
 
+  StatFlags stat_flags;
+  CLI::App* stat = app.add_subcommand("stat", "Show the queues and waits of a running process");
+  add_stat_flags(*stat, stat_flags);
+
   CLI::App* launch = app.add_subcommand("run", "Run a verbs program on the software NIC, wv0");
   launch->footer("As in: warpverbs run -- ibv_devinfo -v");
 
   try {
     app.parse(argc, argv);
     if (launch->parsed()) throw CLI::RequiredError("A program, as in `run -- ibv_devinfo`,");
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command, info, perf or run,");
+    if (app.get_subcommands().empty())
+      throw CLI::RequiredError("A command, such as info, perf or run,");
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     fmt::print(stderr, "warpverbs: {}; see --help\n", error.what());
@@ -98,6 +116,8 @@ int run(int argc, char** argv) {
   if (info->parsed()) {
     const Info found = gather_info();
     fmt::print("{}", info_as_json ? info_json(found) : format_info(found));
+  } else if (stat->parsed()) {
+    run_stat(stat_flags);
   } else {
     if (perf->count("--listen") > 0) flags.listen = flags.listen.value_or("");
     run_perf(flags);

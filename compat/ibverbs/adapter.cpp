@@ -146,6 +146,7 @@ Adapter::Adapter(std::unique_ptr<nic::RocePath> path)
                      << kPortShift),
       platform_(gpu::cuda_platform()) {
   lane_.expect_drivers();
+  path_->serve_statistics();
 }
 
 Adapter::~Adapter() = default;

@@ -114,6 +114,27 @@ bool Engine::submit() {
   return submit_receives() || sends;
 }
 
+nic::QueueSample Engine::sample() const {
+  using transport::State;
+  const State state = transport_.state();
+  const bool ready = state >= State::ready_to_receive;
+  const bool datagram = pair_.service == wire::Service::datagram;
+  const bool has_peer = !datagram && route_.peer().port != 0;
+  const Status status = state == State::error        ? transport_.failure()
+                        : state == State::send_error ? Status::flushed
+                        : ready                      ? Status::ok
+                                                     : Status::not_connected;
+  return {.number = number(),
+          .name = datagram                                   ? "UD"
+                  : pair_.service == wire::Service::reliable ? "RC"
+                                                             : "UC",
+          .path = to_string(Path::roce),
+          .status = to_string(status),
+          .peer = has_peer ? route_.peer().to_string() : "",
+          .mtu = has_peer ? 128U << pair_.settled.path_mtu : 0,
+          .counters = transport_.counters()};
+}
+
 void Engine::receive(const link::Arrival& arrival, Time now) {
   submit_receives();  // Posting one rings no bell.
   if (!arrival.intact) {

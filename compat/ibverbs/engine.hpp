@@ -3,6 +3,7 @@
 #include "ibverbs/pacer.hpp"
 #include "ibverbs/queue_pair.hpp"
 #include "nic/endpoint.hpp"
+#include "nic/sample.hpp"
 #include "transport/queue_pair.hpp"
 
 namespace wv::ibverbs {
@@ -22,6 +23,7 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
   void close();
   /// Hands the transport what has been posted. Returns whether there was anything.
   bool submit();
+  nic::QueueSample sample() const;
 
   void receive(const link::Arrival& arrival, Time now) override;
   bool advance(Time now) override;

@@ -7,7 +7,7 @@
 #include "ibverbs/addressing.hpp"
 #include "ibverbs/engine.hpp"
 #include "ibverbs/private.h"
-#include "nic/progress.hpp"
+#include "nic/roce_path.hpp"
 
 namespace wv::ibverbs {
 namespace {
@@ -128,10 +128,16 @@ QueuePair::QueuePair(Context& owner, const ibv_qp_init_attr_ex& attributes, std:
   }
   if (has_builders) add_builders(*this);
 
-  const Hold lane(adapter().lane());
-  auto made = std::make_unique<Engine>(lane->resources(), *this);
-  engine = made.get();
-  lane->add(std::move(made));
+  {
+    const Hold lane(adapter().lane());
+    auto made = std::make_unique<Engine>(lane->resources(), *this);
+    engine = made.get();
+    lane->add(std::move(made));
+  }
+  serial = adapter().path().roster().add([this] {
+    const Hold lane(adapter().lane());
+    return engine->sample();
+  });
   ++adapter().queue_pairs;
 }
 
@@ -144,6 +150,7 @@ QueuePair& QueuePair::usable(ibv_qp* pair) {
 
 void QueuePair::retire() {
   while (!groups.empty()) leave_group(*this, base::IpAddress(groups.back()));
+  adapter().path().roster().remove(serial);
   adapter().send_held();
   {
     const Hold lane(adapter().lane());

@@ -64,6 +64,7 @@ struct QueuePair final : Object, ibv_qp_ex {
   std::vector<base::IpAddress> groups;  ///< Those it is attached to.
   std::array<Event, 7> events;          ///< By `transport::Event`.
   Engine* engine = nullptr;             ///< The lane owns it.
+  std::uint64_t serial = 0;             ///< In the NIC's roster.
   /// The transport's, for posters. The one in `ibv_qp` changes only in a modify or a query.
   std::atomic<ibv_qp_state> state{IBV_QPS_RESET};
 

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/system.hpp"
+#include "nic/counter_names.hpp"
 #include "nic/lane_queue.hpp"
 
 namespace wv::nic {
@@ -13,6 +15,37 @@ namespace {
 /// Half the cores are left to the application.
 constexpr std::uint32_t kCoresPerLane = 2;
 constexpr std::uint32_t kMostAutomaticLanes = 8;
+
+WaitSample sample_of(const WaitReport& wait, const char* kind) {
+  return {.waiter = wait.in_kernel ? "kernel" : "cpu",
+          .kind = kind,
+          .status = to_string(wait.status),
+          .wanted = wait.wanted,
+          .seen = wait.seen,
+          .nanoseconds = static_cast<std::uint64_t>(wait.waited.count())};
+}
+
+/// No call is virtual, since the queue's destruction may have begun.
+QueueSample sample_of(const LaneQueue& queue) {
+  QueueInfo info = queue.LaneQueue::info();
+  QueueSample sample{.number = info.number,
+                     .name = std::move(info.name),
+                     .path = to_string(info.path),
+                     .status = to_string(queue.LaneQueue::status()),
+                     .peer = std::move(info.peer),
+                     .mtu = info.mtu,
+                     .counters = queue.LaneQueue::counters()};
+  for (const WaitReport& wait : queue.wait_reports()) {
+    sample.waits.push_back(sample_of(wait, to_string(wait.kind)));
+  }
+  return sample;
+}
+
+std::string address_of(const NicInfo& nic) {
+  if (!nic.device.empty()) return fmt::format("{}:{}", nic.device, nic.device_port);
+  return nic.ip.find(':') == std::string::npos ? fmt::format("{}:{}", nic.ip, nic.port)
+                                               : fmt::format("[{}]:{}", nic.ip, nic.port);
+}
 
 }  // namespace
 
@@ -32,14 +65,40 @@ void LanePath::add_lane(Medium medium) {
 }
 
 std::unique_ptr<PathQueue> LanePath::create_queue(const QueueOptions& options) {
+  serve_statistics();
   const std::lock_guard lock(mutex_);
   if (queues_.size() >= kMaxQueues) {
     base::fail("a NIC holds at most {} queues; close some, or use another NIC", kMaxQueues);
   }
   std::unique_ptr<LaneQueue> queue =
       make_queue(static_cast<std::uint32_t>(next_lane_++ % lanes_.size()), options);
-  queues_.insert(queue.get());
+  std::uint64_t& serial = queues_[queue.get()];
+  serial = roster_.add([shown = queue.get()] { return sample_of(*shown); });
   return queue;
+}
+
+void LanePath::serve_statistics() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(tried_statistics_, true)) return;
+  // The server outlives the derived class, so it asks that nothing.
+  const NicInfo nic = info();
+  const NicSample identity{.address = address_of(nic), .path = to_string(nic.path)};
+  try {
+    stat_server_.emplace([this, identity] { return encode_sample(sample(identity)); });
+  } catch (const Error& error) {
+    base::log(settings_.log, LogLevel::warning,
+              fmt::format("`warpverbs stat` will not see this NIC: {}", error.what()));
+  }
+}
+
+NicSample LanePath::sample(NicSample identity) const {
+  identity.nanoseconds = static_cast<std::uint64_t>(now().time_since_epoch().count());
+  identity.counters = LanePath::counters();
+  for (const WaitReport& wait : counter_waits_.reports({}, 0, nullptr)) {
+    identity.waits.push_back(sample_of(wait, "counter"));
+  }
+  identity.queues = roster_.sample();
+  return identity;
 }
 
 std::uint32_t LanePath::add_region(const memory::Registration& region) {
@@ -76,7 +135,7 @@ void LanePath::drain_jobs(Progress& progress, const memory::Registration& region
 
 void LanePath::forget(const LaneQueue& queue) {
   const std::lock_guard lock(mutex_);
-  queues_.erase(&queue);
+  if (const auto entry = queues_.extract(&queue)) roster_.remove(entry.mapped());
 }
 
 void LanePath::attach(std::span<const GpuLane> lanes) {
@@ -94,9 +153,14 @@ Status LanePath::wait(const Tally& tally, std::uint64_t threshold, Timeout timeo
   const Duration limit(
       timeout.nanoseconds_or(static_cast<std::uint64_t>(settings_.timeout.count())));
   const Time start = now();
+  WaitLog::Entry entry(counter_waits_, WaitKind::signal, threshold, 0);
   for (Duration waited{};; waited = now() - start) {
-    if (const Status status = look(); status != Status::pending) return status;
-    if (waited >= limit) return Status::timeout;
+    Status status = look();
+    if (status == Status::pending && waited >= limit) status = Status::timeout;
+    if (status != Status::ok && waited >= 1ms) {
+      entry.note(status, tally.read().value, start, start + waited);
+    }
+    if (status != Status::pending) return status;
     for (const std::unique_ptr<Progress>& progress : lanes_) {
       if (waited == Duration()) progress->stand_down();
     }
@@ -125,13 +189,7 @@ NicCounters LanePath::counters() const {
   NicCounters total;
   for (const std::unique_ptr<Progress>& progress : lanes_) {
     const NicCounters lane = Progress::Hold(*progress)->counters();
-    for (const auto field :
-         {&NicCounters::packets_sent, &NicCounters::packets_received, &NicCounters::send_calls,
-          &NicCounters::receive_calls, &NicCounters::send_errors, &NicCounters::malformed_packets,
-          &NicCounters::icrc_errors, &NicCounters::unknown_queue_packets,
-          &NicCounters::stranger_packets, &NicCounters::gpu_jobs}) {
-      total.*field += lane.*field;
-    }
+    for (const auto& counter : kNicCounterNames) total.*counter.field += lane.*counter.field;
   }
   return total;
 }
@@ -139,7 +197,7 @@ NicCounters LanePath::counters() const {
 std::vector<WaitReport> LanePath::wait_reports() const {
   std::vector<WaitReport> all;
   const std::lock_guard lock(mutex_);
-  for (const LaneQueue* queue : queues_) {
+  for (const auto& [queue, serial] : queues_) {
     for (WaitReport& report : queue->wait_reports()) all.push_back(std::move(report));
   }
   std::ranges::sort(all, std::ranges::greater(), &WaitReport::waited);

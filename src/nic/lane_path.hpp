@@ -4,11 +4,14 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <unordered_set>
+#include <unordered_map>
 #include <vector>
 
 #include "nic/path.hpp"
 #include "nic/progress.hpp"
+#include "nic/roster.hpp"
+#include "nic/stat_server.hpp"
+#include "nic/wait_log.hpp"
 
 namespace wv::nic {
 
@@ -33,6 +36,9 @@ class LanePath : public Path {
   void forget(const LaneQueue& queue);
 
   // For those who bring endpoints of their own.
+  Roster& roster() { return roster_; }
+  /// Lets `warpverbs stat` see the NIC, as the first `create_queue` does. A failure is only logged.
+  void serve_statistics();
   Progress& lane(std::uint32_t index) { return *lanes_[index]; }
   /// Calls `change` with the table of keys, while no lane runs.
   template <class Change>
@@ -50,11 +56,15 @@ class LanePath : public Path {
   std::uint32_t lanes_wanted() const;
   void add_lane(Medium medium);
   /// For a path whose lanes use its own members, which are destroyed first.
-  void stop_lanes() { lanes_.clear(); }
+  void stop_lanes() {
+    stat_server_.reset();
+    lanes_.clear();
+  }
 
  private:
   virtual std::unique_ptr<LaneQueue> make_queue(std::uint32_t index,
                                                 const QueueOptions& options) = 0;
+  NicSample sample(NicSample identity) const;
   void drain_jobs(Progress& progress, const memory::Registration& region) const;
 
   const Settings settings_;
@@ -64,8 +74,13 @@ class LanePath : public Path {
   std::vector<std::unique_ptr<Progress>> lanes_;
 
   mutable std::mutex mutex_;
-  std::unordered_set<const LaneQueue*> queues_;
+  std::unordered_map<const LaneQueue*, std::uint64_t> queues_;  ///< With their serial numbers.
   std::size_t next_lane_ = 0;
+
+  WaitLog counter_waits_;
+  Roster roster_;
+  bool tried_statistics_ = false;
+  std::optional<StatServer> stat_server_;  // Last, so that its thread ends first.
 };
 
 }  // namespace wv::nic

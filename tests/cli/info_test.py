@@ -19,6 +19,12 @@ class Info(ProgramTest):
         mtus = {each["address"]: each["roce_mtu"] for each in self.info()["interfaces"]}
         self.assertEqual(mtus["127.0.0.1"], 4096)
 
+    def test_loopback_is_said_to_have_no_pfc(self) -> None:
+        found = next(each for each in self.info()["interfaces"] if each["address"] == "127.0.0.1")
+        self.assertEqual((found["pfc"], found["why_no_pfc"]), (None, "the driver reports none"))
+        text = self.output_of(self.warpverbs("info"))
+        self.assertRegex(text, r"127\.0\.0\.1 .* PFC: the driver reports none\n")
+
     def test_the_text_has_each_section_and_says_why_there_is_no_gpu(self) -> None:
         text = self.output_of(self.warpverbs("info"))
         for heading in ("GPUs", "Interfaces", "RDMA NICs", "Path"):
