@@ -68,19 +68,43 @@ bool write_all(int file, std::span<const std::byte> bytes) {
   return true;
 }
 
-// Every writer holds a shared lock, so whoever gets the exclusive one is alone and may start anew.
-bool begin_or_join(int file, bool first_use) {
-  if (flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
-    // Packets hold keys and user data, so a file that was there already becomes private too.
-    if (fchmod(file, 0600) != 0 || (first_use && ftruncate(file, 0) != 0)) return false;
-    const FileHeader header;
-    if (lseek(file, 0, SEEK_END) == 0 && !write_all(file, std::as_bytes(std::span(&header, 1)))) {
-      return false;
-    }
+// Where the last whole record ends, since a writer may have been killed in the middle of one. Zero
+// unless the file is a capture of our kind.
+off_t end_of_records(int file, off_t size) {
+  const FileHeader ours;
+  FileHeader found;
+  if (pread(file, &found, sizeof found, 0) != sizeof found ||
+      std::memcmp(&found, &ours, sizeof ours) != 0)
+    return 0;
+  off_t end = sizeof found;
+  for (RecordHeader record{}; pread(file, &record, sizeof record, end) == sizeof record;) {
+    const auto next = end + static_cast<off_t>(sizeof record + record.captured_size);
+    if (record.captured_size == 0 || next > size) break;
+    end = next;
   }
-  while (flock(file, LOCK_SH) != 0 && errno == EINTR) {
+  return end;
+}
+
+// For a writer that is alone. Nothing tells an earlier run's packets from those of an earlier
+// process of this run, so they all stay.
+bool begin_capture(int file, const std::string& path, LogLevel log) {
+  const off_t size = lseek(file, 0, SEEK_END);
+  const off_t kept = end_of_records(file, size);
+  // Packets hold keys and user data, so a file that was there already becomes private too.
+  if (fchmod(file, 0600) != 0 || ftruncate(file, kept) != 0) return false;
+  const FileHeader header;
+  if (is_first_use(path) && kept > static_cast<off_t>(sizeof header)) {
+    base::log(log, LogLevel::warning,
+              fmt::format("WARPVERBS_CAPTURE: adding to the packets in {}. To keep processes or "
+                          "runs apart, put %p in the name",
+                          base::quote(path)));
   }
-  return true;
+  if (kept == 0 && size > 0) {
+    base::log(log, LogLevel::warning,
+              fmt::format("WARPVERBS_CAPTURE: replaced {}, which was not a warpverbs capture",
+                          base::quote(path)));
+  }
+  return kept != 0 || write_all(file, std::as_bytes(std::span(&header, 1)));
 }
 
 // The Internet checksum; `sum` holds further 16-bit words.
@@ -140,7 +164,7 @@ CaptureFile::CaptureFile(const Settings& settings)
     : path_(with_process_id(settings.capture)),
       log_(settings.log),
       // O_NONBLOCK, or opening a pipe would wait for its reader.
-      file_(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0600)) {
+      file_(open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0600)) {
   const auto refuse = [this](const std::string& cause) {
     base::fail(
         "WARPVERBS_CAPTURE: cannot write {}: {}. Name a file in a folder that you can write to.",
@@ -149,7 +173,14 @@ CaptureFile::CaptureFile(const Settings& settings)
   struct stat status {};
   if (!file_ || fstat(file_.get(), &status) != 0) refuse(base::error_text());
   if (!S_ISREG(status.st_mode)) refuse("it is not a regular file");
-  if (!begin_or_join(file_.get(), is_first_use(path_))) refuse(base::error_text());
+  // Every writer holds a shared lock, so whoever gets the exclusive one is alone.
+  if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+    if (!begin_capture(file_.get(), path_, log_)) refuse(base::error_text());
+  } else {
+    is_first_use(path_);
+  }
+  while (flock(file_.get(), LOCK_SH) != 0 && errno == EINTR) {
+  }
 }
 
 void CaptureFile::append(std::span<const std::byte> records) noexcept {

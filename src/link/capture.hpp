@@ -16,8 +16,9 @@
 
 namespace wv::link {
 
-/// The file that `Settings::capture` names. It is started afresh unless this process has written
-/// to it before or another is writing to it now. Any thread may append.
+/// The file that `Settings::capture` names. Any number of threads and processes may append, at
+/// once or in turn. Packets that are there already stay; any other content is replaced. Both are
+/// logged.
 class CaptureFile {
  public:
   /// Throws `Error` if the file cannot be written.
