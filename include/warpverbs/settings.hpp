@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,12 @@ enum class Path : std::uint8_t { automatic, roce, verbs, local };
 const char* to_string(Path path) noexcept;
 
 enum class LogLevel : std::uint8_t { off, error, warning, info, debug };
+
+/// What a sender does when the network marks its packets. With `off` they are not ECN-capable.
+enum class CongestionControl : std::uint8_t { dcqcn, off };
+
+/// How lost packets are sent again. `selective` needs a warpverbs peer that has it too.
+enum class Recovery : std::uint8_t { selective, go_back_n };
 
 /// Damage done on purpose to the packets that a NIC sends. Each is a probability from 0 to 1.
 struct Faults {
@@ -35,7 +42,7 @@ struct PortRange {
 /// capitals. docs/settings.md has the spellings and limits.
 struct Settings {
   /// A local IP address or interface name. Empty means loopback, or, in a `World` that spans
-  /// hosts, the address that routes to the other ranks.
+  /// hosts, the address that routes to the other ranks. Several, with commas, are rails.
   std::string address;
   Path path = Path::automatic;
   /// For the `verbs` path: NAME, NAME:PORT or NAME:PORT:GID_INDEX. What is left out is chosen.
@@ -50,6 +57,17 @@ struct Settings {
   std::uint32_t local_ranks = 1;
   /// Bytes to ask for as each lane's socket receive buffer, as `SO_RCVBUF` reports them.
   std::uint64_t receive_buffer = 8U << 20;
+
+  CongestionControl congestion_control = CongestionControl::dcqcn;
+  Recovery recovery = Recovery::selective;
+  /// The class of data and acknowledgements, from 0 to 63. Match the network's lossless class.
+  std::uint32_t dscp = 0;
+  /// Their socket priority, from 0 to 7; on the verbs path, the service level. Unset, it follows
+  /// from the DSCP.
+  std::optional<std::uint32_t> priority;
+  /// The same two for congestion notifications, which should overtake data.
+  std::uint32_t notification_dscp = 48;
+  std::optional<std::uint32_t> notification_priority;
 
   /// The default for waits, and how long a peer that answers may hold up an operation.
   std::chrono::nanoseconds timeout = std::chrono::seconds(30);

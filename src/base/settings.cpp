@@ -23,6 +23,8 @@ using std::string_view;
 
 constexpr string_view kPrefix = "WARPVERBS_";
 constexpr std::uint32_t kMaxLocalRanks = 65536;
+constexpr std::uint32_t kMaxDscp = 63;
+constexpr std::uint32_t kMaxPriority = 7;
 constexpr std::uint64_t kMinReceiveBuffer = 64U << 10;
 constexpr std::uint64_t kMaxReceiveBuffer = 1U << 30;
 constexpr std::chrono::nanoseconds kLongestTimeout(Timeout::kMaxNanoseconds);
@@ -123,6 +125,35 @@ std::uint64_t parse_receive_buffer(string_view what, string_view text) {
   return base::parse_size(what, text, kMinReceiveBuffer, kMaxReceiveBuffer);
 }
 
+CongestionControl parse_congestion_control(string_view what, string_view text) {
+  const std::string name = base::to_lower(text);
+  if (name == "dcqcn") return CongestionControl::dcqcn;
+  if (name == "off" || name == "none") return CongestionControl::off;
+  fail("{}: {} is not a kind of congestion control. Use dcqcn or off.", what, quote(text));
+}
+
+Recovery parse_recovery(string_view what, string_view text) {
+  std::string name = base::to_lower(text);
+  std::erase_if(name, [](char letter) { return letter == '-' || letter == '_' || letter == ' '; });
+  if (name == "selective") return Recovery::selective;
+  if (name == "gobackn") return Recovery::go_back_n;
+  fail("{}: {} is not a kind of recovery. Use selective or go-back-n.", what, quote(text));
+}
+
+std::uint32_t parse_dscp(string_view what, string_view text) {
+  try {
+    return static_cast<std::uint32_t>(base::parse_count(what, text, 0, kMaxDscp));
+  } catch (const Error&) {
+    fail("{}: {} is not a DSCP from 0 to 63. Divide a traffic class or ToS byte by 4: 106 is 26.",
+         what, quote(text));
+  }
+}
+
+std::optional<std::uint32_t> parse_priority(string_view what, string_view text) {
+  if (base::to_lower(text) == "auto") return std::nullopt;
+  return static_cast<std::uint32_t>(base::parse_count(what, text, 0, kMaxPriority));
+}
+
 Faults parse_faults(string_view what, string_view text) {
   constexpr auto kNames = std::to_array<string_view>({"drop", "reorder", "duplicate", "corrupt"});
   Faults faults;
@@ -168,6 +199,12 @@ constexpr auto kFields = std::to_array<Field>({
     {"lanes", assign<&Settings::lanes, parse_lanes>},
     {"local_ranks", assign<&Settings::local_ranks, parse_local_ranks>},
     {"receive_buffer", assign<&Settings::receive_buffer, parse_receive_buffer>},
+    {"congestion_control", assign<&Settings::congestion_control, parse_congestion_control>},
+    {"recovery", assign<&Settings::recovery, parse_recovery>},
+    {"dscp", assign<&Settings::dscp, parse_dscp>},
+    {"priority", assign<&Settings::priority, parse_priority>},
+    {"notification_dscp", assign<&Settings::notification_dscp, parse_dscp>},
+    {"notification_priority", assign<&Settings::notification_priority, parse_priority>},
     {"timeout", assign<&Settings::timeout, base::parse_duration>},
     {"peer_timeout", assign<&Settings::peer_timeout, base::parse_duration>},
     {"connect_timeout", assign<&Settings::connect_timeout, base::parse_duration>},
@@ -270,6 +307,10 @@ void Settings::validate() const {
   check_count("lanes", lanes, 0, kMaxLanes);
   check_count("local_ranks", local_ranks, 1, kMaxLocalRanks);
   check_count("receive_buffer", receive_buffer, kMinReceiveBuffer, kMaxReceiveBuffer);
+  check_count("dscp", dscp, 0, kMaxDscp);
+  check_count("priority", priority.value_or(0), 0, kMaxPriority);
+  check_count("notification_dscp", notification_dscp, 0, kMaxDscp);
+  check_count("notification_priority", notification_priority.value_or(0), 0, kMaxPriority);
   check_time("timeout", timeout, 1ms, kLongestTimeout);
   check_time("peer_timeout", peer_timeout, 1ms, kLongestTimeout);
   check_time("connect_timeout", connect_timeout, 1ms, kLongestTimeout);

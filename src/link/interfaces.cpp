@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -13,6 +14,7 @@
 #include "base/file_descriptor.hpp"
 #include "base/text.hpp"
 #include "link/socket.hpp"
+#include "warpverbs/limits.hpp"
 #include "wire/packet.hpp"
 
 namespace wv::link {
@@ -78,6 +80,34 @@ std::string choices(const Interfaces& all) {
   return fmt::format("Use one of: {}{}.", text, count > kMostShown ? " and more" : "");
 }
 
+Interface resolve(const Interfaces& all, const std::string& text) {
+  const std::string quoted = base::quote(text);
+  std::optional<Interface> found;
+  if (const auto ip = IpAddress::parse(text)) {
+    if (!ip->is_unicast()) {
+      fail(
+          "WARPVERBS_ADDRESS: {} does not name one host, which RoCE needs since its checksum "
+          "covers the address. {}",
+          quoted, choices(all));
+    }
+    found = owner_of(all, *ip);
+  } else if (if_nametoindex(text.c_str()) != 0) {
+    found = best_address_of(all, text);
+    if (!found) fail("WARPVERBS_ADDRESS: interface {} has no IP address. {}", quoted, choices(all));
+  } else {
+    found = owner_of_host(all, text);
+  }
+  if (!found) {
+    fail("WARPVERBS_ADDRESS: {} is not an address, an interface or a name of this host. {}", quoted,
+         choices(all));
+  }
+  if (!found->up) {
+    fail("WARPVERBS_ADDRESS: {} is down; `ip link set {} up` brings it up. {}", quoted, found->name,
+         choices(all));
+  }
+  return *found;
+}
+
 }  // namespace
 
 std::vector<Interface> list_interfaces() {
@@ -103,38 +133,28 @@ std::vector<Interface> list_interfaces() {
   return all;
 }
 
-Interface find_interface(std::string_view setting) {
-  const std::string text(base::trim(setting).empty() ? "127.0.0.1" : base::trim(setting));
-  const std::string quoted = base::quote(text);
+std::vector<Interface> find_rails(std::string_view setting) {
   const Interfaces all = list_interfaces();
-  if (text.find(',') != std::string::npos) {
-    fail("WARPVERBS_ADDRESS: {} names several addresses, but in this release a NIC has one. {}",
-         quoted, choices(all));
+  std::vector<std::string_view> names = base::split(setting, ',');
+  std::erase_if(names, [](std::string_view name) { return base::trim(name).empty(); });
+  if (names.empty()) names.emplace_back("127.0.0.1");
+  if (names.size() > kMaxRails) {
+    fail(
+        "WARPVERBS_ADDRESS names {} rails, but a NIC has at most {}. Use a second NIC for the "
+        "rest.",
+        names.size(), kMaxRails);
   }
-  std::optional<Interface> found;
-  if (const auto ip = IpAddress::parse(text)) {
-    if (!ip->is_unicast()) {
-      fail(
-          "WARPVERBS_ADDRESS: {} does not name one host, which RoCE needs since its checksum "
-          "covers the address. {}",
-          quoted, choices(all));
+  Interfaces rails;
+  for (const std::string_view name : names) {
+    Interface rail = resolve(all, std::string(base::trim(name)));
+    if (std::ranges::count(rails, rail.ip, &Interface::ip) != 0) {
+      fail("WARPVERBS_ADDRESS names {} twice. Give each rail an address of its own.",
+           rail.ip.to_string());
     }
-    found = owner_of(all, *ip);
-  } else if (if_nametoindex(text.c_str()) != 0) {
-    found = best_address_of(all, text);
-    if (!found) fail("WARPVERBS_ADDRESS: interface {} has no IP address. {}", quoted, choices(all));
-  } else {
-    found = owner_of_host(all, text);
+    rail.is_rail = names.size() > 1;
+    rails.push_back(std::move(rail));
   }
-  if (!found) {
-    fail("WARPVERBS_ADDRESS: {} is not an address, an interface or a name of this host. {}", quoted,
-         choices(all));
-  }
-  if (!found->up) {
-    fail("WARPVERBS_ADDRESS: {} is down; `ip link set {} up` brings it up. {}", quoted, found->name,
-         choices(all));
-  }
-  return *found;
+  return rails;
 }
 
 std::uint32_t link_mtu_needed(std::uint32_t roce_mtu, bool ipv4) {

@@ -7,16 +7,30 @@
 #include <cstring>
 #include <optional>
 
+#include "link/traffic_class.hpp"
+
 namespace wv::link {
 namespace {
 
-// Zero for a datagram that came alone. UDP_GRO is the only ancillary data that is asked for.
-std::size_t segment_size_of(const msghdr& message) {
-  const cmsghdr* header = CMSG_FIRSTHDR(&message);
-  if (header == nullptr || header->cmsg_level != SOL_UDP || header->cmsg_type != UDP_GRO) return 0;
-  int size = 0;
-  std::memcpy(&size, CMSG_DATA(header), sizeof size);
-  return static_cast<std::size_t>(size);
+/// What is true of every packet in a batch.
+struct Ancillary {
+  int segment_size = 0;  ///< Zero for a datagram that came alone.
+  int traffic_class = 0;
+};
+
+Ancillary ancillary_of(msghdr& message) {
+  Ancillary found;
+  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
+       header = CMSG_NXTHDR(&message, header)) {
+    if (header->cmsg_level == SOL_UDP && header->cmsg_type == UDP_GRO) {
+      std::memcpy(&found.segment_size, CMSG_DATA(header), sizeof(int));
+    } else if (header->cmsg_level == IPPROTO_IP && header->cmsg_type == IP_TOS) {
+      found.traffic_class = *CMSG_DATA(header);
+    } else if (header->cmsg_level == IPPROTO_IPV6 && header->cmsg_type == IPV6_TCLASS) {
+      std::memcpy(&found.traffic_class, CMSG_DATA(header), sizeof(int));
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -24,7 +38,7 @@ std::size_t segment_size_of(const msghdr& message) {
 Receiver::Received Receiver::receive(int socket, const base::SocketAddress& local,
                                      std::span<std::byte> buffer) {
   sockaddr_storage from;
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
+  alignas(cmsghdr) std::array<std::byte, 2 * CMSG_SPACE(sizeof(int))> control{};
   iovec piece{buffer.data(), std::min(buffer.size(), kReceiveSize)};
   msghdr message{};
   message.msg_name = &from;
@@ -44,11 +58,14 @@ Receiver::Received Receiver::receive(int socket, const base::SocketAddress& loca
     icrc_ = wire::Icrc(source, local);
   }
   const auto size = static_cast<std::size_t>(result);
-  const std::size_t segment_size = segment_size_of(message);
-  return {size, cut(buffer.first(size), segment_size == 0 ? size : segment_size)};
+  const auto [segment_size, traffic_class] = ancillary_of(message);
+  return {size,
+          cut(buffer.first(size), segment_size == 0 ? size : static_cast<std::size_t>(segment_size),
+              static_cast<std::uint8_t>(traffic_class))};
 }
 
-std::span<const Arrival> Receiver::cut(std::span<const std::byte> batch, std::size_t segment_size) {
+std::span<const Arrival> Receiver::cut(std::span<const std::byte> batch, std::size_t segment_size,
+                                       std::uint8_t traffic_class) {
   std::size_t count = 0;
   std::uint16_t ip_id = 0;
   do {  // An empty datagram is a malformed packet too.
@@ -62,6 +79,9 @@ std::span<const Arrival> Receiver::cut(std::span<const std::byte> batch, std::si
       arrival.source = source_;
       arrival.intact = found.has_value();
       arrival.ip_id = ip_id;
+      arrival.marked = (traffic_class & TrafficClass::kEcnMask) == TrafficClass::kCongested;
+      arrival.rail = rail_;
+      acknowledgements_ += wire::traits(arrival.packet.headers.opcode).aeth ? 1 : 0;
     } else {
       ++counters_.malformed_packets;
     }

@@ -23,6 +23,8 @@ struct Arrival {
   base::SocketAddress source;
   bool intact = false;      ///< The ICRC holds, under `ip_id`.
   std::uint16_t ip_id = 0;  ///< See `wire::Icrc::verify`.
+  bool marked = false;      ///< With ECN's "congestion experienced".
+  std::uint8_t rail = 0;    ///< That of the link.
 };
 
 /// The receiving half of `UdpLink`, which describes the call.
@@ -34,20 +36,25 @@ class Receiver {
   };
 
   /// `capture` may be null. It and `counters` must outlive the receiver.
-  Receiver(NicCounters& counters, Capture* capture) : counters_(counters), capture_(capture) {}
+  Receiver(NicCounters& counters, Capture* capture, std::uint32_t rail)
+      : counters_(counters), capture_(capture), rail_(static_cast<std::uint8_t>(rail)) {}
 
   /// `local` is what `socket` is bound to.
   Received receive(int socket, const base::SocketAddress& local, std::span<std::byte> buffer);
   const base::SocketAddress& destination() const { return destination_; }
+  std::uint64_t acknowledgements() const { return acknowledgements_; }
 
  private:
   /// The most that Linux puts into one batch, whoever sends it.
   static constexpr std::size_t kMaxArrivals = 128;
 
-  std::span<const Arrival> cut(std::span<const std::byte> batch, std::size_t segment_size);
+  std::span<const Arrival> cut(std::span<const std::byte> batch, std::size_t segment_size,
+                               std::uint8_t traffic_class);
 
   NicCounters& counters_;
   Capture* capture_;
+  std::uint8_t rail_;
+  std::uint64_t acknowledgements_ = 0;
   /// The flow of the last batch, which the next one usually shares.
   base::SocketAddress source_;
   base::SocketAddress destination_;

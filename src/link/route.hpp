@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/ip_address.hpp"
+#include "link/traffic_class.hpp"
 #include "wire/icrc.hpp"
 
 namespace wv::link {
@@ -22,8 +23,12 @@ class Route {
 
   /// `scope` is the interface index, for link-local IPv6.
   Route(int socket, const base::SocketAddress& source, const base::SocketAddress& peer,
-        std::uint32_t scope)
-      : socket_(socket), source_(source), peer_(peer), icrc_(source, peer) {
+        std::uint32_t scope, TrafficClass traffic_class = {})
+      : socket_(socket),
+        traffic_class_(traffic_class),
+        source_(source),
+        peer_(peer),
+        icrc_(source, peer) {
     sockaddr_storage storage{};
     native_size_ = peer.to_native(storage, scope);
     std::memcpy(&native_, &storage, sizeof native_);
@@ -33,17 +38,26 @@ class Route {
   const base::SocketAddress& source() const { return source_; }
   int descriptor() const { return socket_; }  ///< Readable when `receive_returned` has something.
 
+  TrafficClass traffic_class() const { return traffic_class_; }
+  Route in_class(TrafficClass traffic_class) const {
+    Route route = *this;
+    route.traffic_class_ = traffic_class;
+    return route;
+  }
+
   const wire::Icrc& icrc() const { return icrc_; }
   const sockaddr* native() const { return reinterpret_cast<const sockaddr*>(&native_); }
   socklen_t native_size() const { return native_size_; }
 
   /// Equal routes can share a batch.
   bool operator==(const Route& other) const {
-    return socket_ == other.socket_ && peer_ == other.peer_;
+    return socket_ == other.socket_ && peer_ == other.peer_ &&
+           traffic_class_ == other.traffic_class_;
   }
 
  private:
   int socket_;
+  TrafficClass traffic_class_;
   base::SocketAddress source_;
   base::SocketAddress peer_;
   wire::Icrc icrc_;

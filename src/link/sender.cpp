@@ -64,8 +64,22 @@ bool Sender::send(const Route& route, const wire::Headers& headers,
   return !has_room(segment_size_);
 }
 
+/// A class for one call would override the priority, so the socket itself changes.
+void Sender::classify() {
+  const int socket = route_.descriptor();
+  for (Classed& each : sockets_) {
+    if (each.socket != socket && each.socket != -1) continue;
+    each.socket = socket;
+    if (std::exchange(each.traffic_class, route_.traffic_class()) != route_.traffic_class()) {
+      set_traffic_class(socket, route_.source().ip.is_v4(), each.traffic_class);
+    }
+    return;
+  }
+}
+
 void Sender::flush() {
   if (count_ == 0) return;
+  classify();
   const std::span<const Entry> entries = std::span(entries_).first(count_);
   if (count_ == 1 || !batching_) {
     send_singly(entries);

@@ -54,7 +54,13 @@ class Sender {
     std::optional<std::uint32_t> corrupt;
   };
 
+  struct Classed {
+    int socket = -1;
+    TrafficClass traffic_class;
+  };
+
   bool has_room(std::size_t size) const;
+  void classify();
   void flip(const Entry& entry);
   void seal(std::span<const Entry> entries);
   int transmit(std::span<const Entry> entries);
@@ -67,6 +73,7 @@ class Sender {
   NicCounters& counters_;
   Capture* capture_;
   Route route_;
+  std::array<Classed, kLaneMask + 2> sockets_{};  ///< The class that each of a link's is set to.
   std::size_t count_ = 0;
   std::size_t segment_size_ = 0;
   std::size_t batch_size_ = 0;

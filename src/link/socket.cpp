@@ -37,7 +37,8 @@ int try_bind(const FileDescriptor& socket, const Interface& interface, std::uint
        base::SocketAddress{interface.ip, port}.to_string(), base::error_text(error), remedy);
 }
 
-FileDescriptor open_roce_socket(bool ipv4) {
+FileDescriptor open_roce_socket(const Interface& interface) {
+  const bool ipv4 = interface.ip.is_v4();
   FileDescriptor socket = open_udp_socket(ipv4);
   const bool whole =
       ipv4 ? set_option(socket.get(), IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
@@ -49,15 +50,23 @@ FileDescriptor open_roce_socket(bool ipv4) {
         base::error_text());
   }
   set_option(socket.get(), SOL_SOCKET, SO_SNDBUF, kSendBuffer);
+  if (interface.is_rail) {
+    // Rails may share a subnet, and routing alone would then send all by one interface.
+    const auto index = static_cast<int>(htonl(interface.index));
+    set_option(socket.get(), ipv4 ? IPPROTO_IP : IPPROTO_IPV6,
+               ipv4 ? IP_UNICAST_IF : IPV6_UNICAST_IF, index);
+  }
   return socket;
 }
 
 FileDescriptor open_lane_socket(const Interface& interface, const Settings& settings) {
-  FileDescriptor socket = open_roce_socket(interface.ip.is_v4());
+  FileDescriptor socket = open_roce_socket(interface);
   // The kernel doubles the request, to allow for its own bookkeeping.
   set_option(socket.get(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(settings.receive_buffer / 2));
   // Without this, batches only arrive a packet at a time.
   set_option(socket.get(), SOL_UDP, UDP_GRO, 1);
+  if (interface.ip.is_v4()) set_option(socket.get(), IPPROTO_IP, IP_RECVTOS, 1);
+  if (!interface.ip.is_v4()) set_option(socket.get(), IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
   // Other RoCE senders leave the UDP checksum zero, which IPv6 forbids by default.
   if (!interface.ip.is_v4()) set_option(socket.get(), SOL_UDP, UDP_NO_CHECK6_RX, 1);
   return socket;
@@ -125,7 +134,7 @@ FileDescriptor open_udp_socket(bool ipv4) {
 }
 
 FileDescriptor open_sending_socket(const Interface& interface) {
-  FileDescriptor socket = open_roce_socket(interface.ip.is_v4());
+  FileDescriptor socket = open_roce_socket(interface);
   if (const int error = try_bind(socket, interface, 0)) fail_to_bind(interface, 0, error);
   // IPv4 multicast leaves by the interface that has the bound address.
   if (!interface.ip.is_v4()) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,9 +30,10 @@ class UdpLink {
 
   /// Takes the first free port of `settings.ports` and makes a link on it for each of `lanes`, or
   /// just one where the kernel cannot steer. Link i gets the packets whose destination queue
-  /// number has `number & kLaneMask == i`. Applies the capture, fault and buffer settings.
+  /// number has `number & kLaneMask == i`. Applies the capture, fault, buffer and class settings.
   static std::vector<std::unique_ptr<UdpLink>> open(const Interface& interface,
-                                                    const Settings& settings, std::uint32_t lanes);
+                                                    const Settings& settings, std::uint32_t lanes,
+                                                    std::uint32_t rail = 0);
 
   UdpLink(const UdpLink&) = delete;
   UdpLink& operator=(const UdpLink&) = delete;
@@ -54,6 +56,11 @@ class UdpLink {
   /// what the kernel refuses is counted and lost, like any packet.
   bool send(const Route& route, const wire::Headers& headers, std::span<const std::byte> payload,
             wire::PacketSink::Payload kind);
+
+  /// Whether this host seems to be holding the route's packets back: some have yet to leave, and
+  /// since the last call with the same `mark` no acknowledgement has come for anyone. The first
+  /// call after a mark is reset goes by the former alone.
+  bool is_paused(const Route& route, std::optional<std::uint64_t>& mark) const;
 
   void flush();
   std::size_t batched() const { return sender_.batched(); }  ///< Packets in the open batch.
@@ -85,7 +92,8 @@ class UdpLink {
   const NicCounters& counters() const { return counters_; }
 
  private:
-  UdpLink(Interface interface, base::FileDescriptor socket, std::shared_ptr<CaptureFile> capture);
+  UdpLink(Interface interface, const Settings& settings, std::uint32_t rail,
+          base::FileDescriptor socket, std::shared_ptr<CaptureFile> capture);
 
   struct Group {
     base::IpAddress ip;
@@ -96,6 +104,8 @@ class UdpLink {
   base::FileDescriptor socket_;
   base::SocketAddress local_;
   std::uint64_t receive_buffer_;
+  TrafficClass data_class_;
+  TrafficClass notification_class_;
   std::array<base::FileDescriptor, kLaneMask + 1> sending_sockets_;  ///< By the peer's lane.
   std::vector<Group> groups_;
   base::FileDescriptor group_poller_;

@@ -1,5 +1,6 @@
 // The part of the requester that sends single packets again.
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "transport/requester.hpp"
@@ -48,14 +49,18 @@ void Requester::probe(Cursor acknowledged, bool every_rail) {
   if (!covers_oldest) add(acknowledged.position, Repair::kAnyRail);
 }
 
-/// An empty write with a sequence number that is used up does nothing, and is answered.
+/// A write with a sequence number that is used up does nothing, and is answered. It is full, so
+/// that a rail which drops only long packets fails.
 void Requester::send_tests(Turn& turn, Position acknowledged) {
+  static constexpr std::array<std::byte, wire::kMaxMtu> kZeros{};
   tests_ |= context_.rails.take_tests(turn.now(), context_.counters.rail_failures);
   for (; tests_ != 0; tests_ &= tests_ - 1) {
     wire::Headers headers{.opcode = wire::Opcode::write_only,
                           .ack_request = true,
-                          .psn = (context_.send.first_psn + acknowledged).previous()};
-    turn.send_control(static_cast<std::uint32_t>(std::countr_zero(tests_)), headers);
+                          .psn = (context_.send.first_psn + acknowledged).previous(),
+                          .length = context_.mtu()};
+    turn.send_control(static_cast<std::uint32_t>(std::countr_zero(tests_)), headers,
+                      std::span(kZeros).first(context_.mtu()));
   }
 }
 

@@ -46,10 +46,11 @@ class Turn {
     put(headers, payload, kind);
   }
 
-  void send_control(std::uint32_t rail, wire::Headers& headers) {
+  void send_control(std::uint32_t rail, wire::Headers& headers,
+                    std::span<const std::byte> payload = {}) {
     end_burst();
     if (context_.rails.several()) sink_.use_rail(rail);
-    put(headers, {}, wire::PacketSink::Payload::stable);
+    put(headers, payload, wire::PacketSink::Payload::stable);
   }
 
   /// Call it after the last `send`, so that the pacer counts them.
