@@ -76,7 +76,7 @@ class Trials(SubjectTest):
                     "mpirun",
                     *flags.split(),
                     str(self.bin_dir / "world_rank"),
-                    "262144",
+                    "1048576",
                 ],
                 WARPVERBS_FAULTS="drop=5%",
                 WARPVERBS_CAPTURE=str(self.folder / name),
