@@ -79,6 +79,23 @@ TEST(Settings, ValuesAreReadAsPeopleTypeThem) {
   EXPECT_EQ(settings.faults.drop, 0.01);
 }
 
+TEST(Settings, ThoseOfTheNetworkAreReadAndBounded) {
+  const Settings settings =
+      from({"WARPVERBS_CONGESTION_CONTROL=Off", "WARPVERBS_RECOVERY=Go-Back-N",
+            "WARPVERBS_DSCP= 26", "WARPVERBS_PRIORITY=3", "WARPVERBS_NOTIFICATION_DSCP=46",
+            "WARPVERBS_NOTIFICATION_PRIORITY=AUTO"});
+  EXPECT_EQ(settings.congestion_control, CongestionControl::off);
+  EXPECT_EQ(settings.recovery, Recovery::go_back_n);
+  EXPECT_EQ(settings.dscp, 26);
+  EXPECT_EQ(settings.priority, 3);
+  EXPECT_EQ(settings.notification_dscp, 46);
+  EXPECT_EQ(settings.notification_priority, std::nullopt);
+  EXPECT_THAT(refusal_of("WARPVERBS_DSCP=106"), HasSubstr("Divide a traffic class"));
+  EXPECT_THAT(refusal_of("WARPVERBS_PRIORITY=8"), StartsWith("WARPVERBS_PRIORITY"));
+  EXPECT_THAT(refusal_of("WARPVERBS_RECOVERY=sack"), HasSubstr("selective or go-back-n"));
+  EXPECT_THAT(refusal_of("WARPVERBS_CONGESTION_CONTROL=bbr"), HasSubstr("dcqcn or off"));
+}
+
 TEST(Settings, OnePortIsARangeOfOne) {
   const PortRange ports = from({"WARPVERBS_PORTS=65535"}).ports;
   EXPECT_EQ(ports.first, 65535);

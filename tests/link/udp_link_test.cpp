@@ -212,7 +212,7 @@ TEST(Interfaces, LoopbackIsTheDefaultAndIsFoundByAddressOrName) {
 }
 
 TEST(Interfaces, ABadAddressIsRefusedWithTheOnesThatWouldDo) {
-  for (const char* setting : {"192.0.2.254", "0.0.0.0", "127.1", "lo,lo"}) {
+  for (const char* setting : {"192.0.2.254", "0.0.0.0", "127.1"}) {
     EXPECT_THAT(refusal([&] { find_interface(setting); }),
                 AllOf(HasSubstr(setting), HasSubstr("127.0.0.1 (lo)")));
   }

@@ -18,6 +18,7 @@
 
 #include "memory/fake_gpu.hpp"
 #include "memory/window_table.hpp"
+#include "transport/early_packets.hpp"
 #include "transport/queue_pair.hpp"
 #include "transport/shared_receive_queue.hpp"
 
@@ -65,6 +66,7 @@ struct Sent {
   Bytes payload;
   wire::PacketSink::Payload kind;
   std::uint64_t destination;  ///< Of a datagram.
+  std::uint32_t rail;
 };
 
 /// Packets as text, such as "write_first 0, ack 3", with sequence numbers counted from `kFirst`.
@@ -103,9 +105,12 @@ inline std::string describe(const std::vector<Sent>& packets) {
                            : kNames.at(static_cast<std::size_t>(opcode) & 0x1f);
     if (wire::service_of(opcode) == wire::Service::unreliable) name.insert(0, "uc_");
     if (wire::service_of(opcode) == wire::Service::datagram) name.insert(0, "ud_");
+    if (opcode == Opcode::congestion_notification) name = "notification";
     if (syndrome.kind() == wire::AckKind::rnr_nak) name = "rnr_nak";
     if (syndrome.kind() == wire::AckKind::nak) name = kNaks.at(syndrome.bits & 0x1f);
-    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name, packet.headers.psn - kFirst);
+    text +=
+        fmt::format("{}{} {}", text.empty() ? "" : ", ", name,
+                    opcode == Opcode::congestion_notification ? 0 : packet.headers.psn - kFirst);
   }
   return text;
 }
@@ -166,7 +171,7 @@ class Rig : public testing::Test, public wire::PacketSink {
   void deliver(std::uint32_t index, wire::Headers headers, const Bytes& payload = {}) {
     headers.psn = kFirst + index;
     queue.receive({headers, payload, static_cast<std::uint8_t>(wire::padding_for(payload.size()))},
-                  now);
+                  now, origin);
   }
 
   std::string answer(std::uint32_t index, const wire::Headers& headers, const Bytes& payload = {}) {
@@ -227,10 +232,14 @@ class Rig : public testing::Test, public wire::PacketSink {
 
   bool send(const wire::Headers& headers, std::span<const std::byte> payload,
             Payload kind) override {
-    sent.push_back({headers, {payload.begin(), payload.end()}, kind, destination_});
+    sent.push_back({headers, {payload.begin(), payload.end()}, kind, destination_, rail_});
+    if (sink_room != 0) --sink_room;
     return false;
   }
   void aim(std::uint64_t destination) override { destination_ = destination; }
+  void use_rail(std::uint32_t rail) override { rail_ = rail; }
+  std::uint32_t room(std::uint32_t /*rail*/) override { return sink_room; }
+  bool holds_packets() override { return paused; }
 
   transport::Protection protection;
   transport::ReceiveAttributes receiving{.peer_queue = 77, .first_psn = kFirst, .mtu = kMtu};
@@ -245,8 +254,12 @@ class Rig : public testing::Test, public wire::PacketSink {
   transport::SharedReceiveQueue shared{{5}, 4, 2};
   Memory pool = add_memory(false, Access::all, shared.domain());
   transport::CompletionQueue completions{64};
+  transport::PacketPool early_packets{48};
   transport::QueuePair queue;
   Time now;
+  transport::Origin origin;  ///< Of what `deliver` brings.
+  std::uint32_t sink_room = ~0U;
+  bool paused = false;
   std::vector<Sent> sent;
   transport::Completion completion;
 
@@ -254,6 +267,7 @@ class Rig : public testing::Test, public wire::PacketSink {
   std::deque<transport::Segment> segments_;
   std::uint64_t posted_ = 0;
   std::uint64_t destination_ = 0;
+  std::uint32_t rail_ = 0;
 };
 
 class Connected : public Rig {

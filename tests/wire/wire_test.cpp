@@ -36,6 +36,17 @@ Bytes encoded(const Headers& headers, std::span<const std::byte> payload = {},
   return bytes;
 }
 
+// The addresses and the ICRC are those of a ConnectX-4 Lx's packet, as Scapy's tests record it.
+TEST(Notification, IsWhatHardwareSends) {
+  const Bytes bytes =
+      encoded({.opcode = Opcode::congestion_notification, .destination_queue = 0x118});
+  ASSERT_EQ(bytes.size(), 32U);
+  EXPECT_EQ(bytes[4], std::byte{0x40}) << "BECN, which the ICRC leaves out";
+  const Icrc flow({test::ip("10.0.17.1"), 0}, {test::ip("10.0.18.1"), kRocePort});
+  EXPECT_EQ(flow.compute(std::span(bytes).first(28), {}, 0x718c), 0x2a00fd82U);
+  EXPECT_EQ(parsed(bytes).headers.destination_queue, 0x118U);
+}
+
 class SoftRoceCapture : public testing::TestWithParam<std::string> {};
 
 INSTANTIATE_TEST_SUITE_P(Golden, SoftRoceCapture,
