@@ -1,3 +1,6 @@
+add_executable(many_queues many_queues.cpp)
+target_link_libraries(many_queues PRIVATE wv_api)
+
 if(WARPVERBS_HAVE_CUDA)
   add_executable(path_floor path_floor/kernels.cu path_floor/main.cpp path_floor/network.cpp)
   target_link_libraries(path_floor PRIVATE wv_base isal::isal CUDA::cudart_static)

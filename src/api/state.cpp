@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/trial_settings.hpp"
 #include "verbs/open_path.hpp"
 
 namespace wv::api {
@@ -17,7 +18,7 @@ const Settings& validated(const Settings& settings) {
 
 NicState::NicState(const Settings& settings, std::shared_ptr<gpu::Platform> platform,
                    std::string why_not_verbs)
-    : settings_(validated(settings)),
+    : settings_(base::with_faults_and_capture(validated(settings))),
       platform_(std::move(platform)),
       path_(verbs::open_path(settings_, platform_, std::move(why_not_verbs))) {}
 

@@ -1,6 +1,7 @@
 #include "verbs/open_path.hpp"
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "nic/roce_path.hpp"
 
@@ -17,7 +18,8 @@ std::unique_ptr<nic::Path> open_verbs(const Settings& settings,
                                       const std::shared_ptr<gpu::Platform>& platform) {
   const bool forced = settings.path == Path::verbs;
   if (!forced && !may_have_devices()) base::fail("this host has no RDMA device");
-  if (!forced && (settings.faults.any() || !settings.capture.empty())) {
+  const bool needs_packets = settings.faults.any() || !settings.capture.empty();
+  if (!forced && needs_packets) {
     base::fail("WARPVERBS_FAULTS and WARPVERBS_CAPTURE act on the software NIC");
   }
   const Library& loaded = library();
@@ -28,6 +30,12 @@ std::unique_ptr<nic::Path> open_verbs(const Settings& settings,
         "this process may lock only {} of memory, and {} needs every region locked; run `ulimit -l "
         "unlimited`, or set WARPVERBS_PATH=verbs",
         base::format_size(*limit), port.device);
+  }
+  if (needs_packets && port.device != kDropIn) {  // The drop-in reads the variables itself.
+    base::log(settings.log, LogLevel::warning,
+              fmt::format("WARPVERBS_FAULTS and WARPVERBS_CAPTURE have no effect on {}, which "
+                          "makes its own packets; set WARPVERBS_PATH=roce",
+                          port.device));
   }
   const std::string where = fmt::format("{} port {}", port.device, port.number);
   return std::make_unique<VerbsPath>(

@@ -88,6 +88,16 @@ TEST(Choice, TakesARoutableRoceV2GidUnlessOneIsNamed) {
   EXPECT_EQ(Nic(settings_for("mock0:1:4")).info().gid_index, 4);
 }
 
+TEST(Choice, WarnsThatADeviceThatWasAskedForSuffersNoFaults) {
+  const MockVerbs mock{MockHost()};
+  Settings settings = settings_for("");
+  settings.log = LogLevel::warning;
+  settings.faults.drop = 0.5;
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(Nic(settings).info().path, Path::verbs);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("have no effect on mock0"));
+}
+
 TEST(Choice, SaysWhatIsWrongWithEachPortAndWithTheSetting) {
   MockHost host;
   host.devices[0].ports = {{.state = IBV_PORT_DOWN},
