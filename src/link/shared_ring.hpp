@@ -48,7 +48,7 @@ class RingWriter {
  public:
   /// A ring that stays full for this long loses packets as a network would, so that every queue
   /// finds out that the peer is silent.
-  static constexpr Duration kPatience = std::chrono::milliseconds(100);
+  static constexpr Duration kPatience = std::chrono::milliseconds(250);
 
   /// `bell` is the eventfd on which the reader sleeps.
   RingWriter(RingMapping ring, base::FileDescriptor bell);
@@ -56,6 +56,8 @@ class RingWriter {
   /// How many more packets to send now. While it is zero, ask again by `patience_ends`.
   std::uint32_t room(Time now);
   Time patience_ends() const { return full_since_ + kPatience; }
+
+  bool has_unread() const { return ring_->read.load() != written_; }
 
   /// Copies the packet. False if it did not fit, and is lost.
   bool send(const wire::Headers& headers, std::span<const std::byte> payload);

@@ -97,6 +97,12 @@ std::uint32_t Connection::room(std::uint32_t /*rail*/) {
   return packets;
 }
 
+/// A packet or its answer that still lies in a ring is not lost.
+bool Connection::holds_packets() {
+  return local_.outlet && (local_.outlet->ring.has_unread() ||
+                           std::ranges::any_of(lane_.local.inlets, &link::RingReader::has_packets));
+}
+
 /// An endpoint that only waits finds a dead peer by an empty write. A queue that nobody waits on
 /// stays silent, so it costs nothing, and survives a peer that is stopped in a debugger.
 void Connection::check_peer(Time now) {

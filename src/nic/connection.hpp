@@ -60,7 +60,8 @@ class Connection final : public QueueEnd, private wire::PacketSink {
     return lane_.link.send(route_, headers, payload, kind);
   }
   bool send_locally(const wire::Headers& headers, std::span<const std::byte> payload);
-  std::uint32_t room(std::uint32_t rail);
+  std::uint32_t room(std::uint32_t rail) override;
+  bool holds_packets() override;
   void check_peer(Time now);
 
   LaneResources lane_;

@@ -11,8 +11,6 @@ using namespace std::chrono_literals;
 /// A waiting kernel takes a job in a few microseconds. One that is older has no such kernel.
 constexpr Duration kMoverGrace = 50us;
 constexpr Duration kKernelCheckPeriod = 10ms;
-/// For a lane whose queues are all on the local path, where only a stray probe needs the socket.
-constexpr Duration kIdleSocketPeriod = 200us;
 /// These bound one poll, so that receiving and sending take turns.
 constexpr std::size_t kPacketsPerPoll = 60;
 constexpr std::uint32_t kSlotsPerPoll = detail::kSlots / Lane::kPollsToEmptyRing;
@@ -56,14 +54,6 @@ void Lane::remove(Endpoint& endpoint) {
   std::erase(active_, &endpoint);
   last_found_ = nullptr;
   endpoints_.erase(endpoint.number());
-}
-
-void Lane::remove(link::RingReader& inlet, Time now) {
-  constexpr std::size_t kMostPackets = link::kRingBytes / link::ring_record_size(0);
-  for (std::size_t packets = 0; packets < kMostPackets && inlet.has_packets();) {
-    packets += std::max<std::size_t>(receive(inlet, now), 1);
-  }
-  std::erase_if(local_.inlets, [&](const auto& each) { return each.get() == &inlet; });
 }
 
 void Lane::arm() {
@@ -153,24 +143,6 @@ void Lane::dispatch(std::span<const link::Arrival> arrivals, Time now) {
   }
 }
 
-std::size_t Lane::receive(link::RingReader& inlet, Time now) {
-  const std::span<const link::Arrival> arrivals = inlet.receive(local_.arrivals, counters_);
-  jobs_.receive_space(0);  // Frees the copies that jobs have finished with.
-  if (jobs_.attached()) jobs_.expect(static_cast<std::uint32_t>(arrivals.size()) + 2);
-  jobs_.hold_next();
-  dispatch(arrivals, now);
-  jobs_.announce();
-  inlet.release();
-  return arrivals.size();
-}
-
-bool Lane::socket_is_due(Time now) {
-  if (local_.queues == 0 || local_.queues != endpoints_.size() || receiving_) return true;
-  if (now < next_socket_look_) return false;
-  next_socket_look_ = now + kIdleSocketPeriod;
-  return true;
-}
-
 bool Lane::receive(Time now) {
   // A packet after a silence is probably alone, and asking again would only delay its answer.
   const std::size_t most = receiving_ ? kPacketsPerPoll : 1;
@@ -250,9 +222,8 @@ bool Lane::poll(Time now, std::uint32_t looks) {
   bool worked = false;
   for (; looks != 0 && !worked; --looks) {
     worked = link_ ? socket_is_due(now) && receive(now) : feed_->poll(*this, now);
-    for (const auto& inlet : local_.inlets) {
-      if (inlet->has_packets()) worked |= receive(*inlet, now) != 0;
-    }
+    // A poll visits every active queue, so it must take the answers to as many.
+    for (const auto& inlet : local_.inlets) worked |= receive(*inlet, active_.size() + 1, now);
     if (link_ && link_->has_groups()) [[unlikely]]
       worked |= receive_multicast(now);
     worked |= jobs_.collect();

@@ -80,7 +80,7 @@ class Lane {
  private:
   bool receive(Time now);
   bool socket_is_due(Time now);
-  std::size_t receive(link::RingReader& inlet, Time now);
+  bool receive(link::RingReader& inlet, std::size_t enough, Time now);
   bool receive_multicast(Time now);
   bool advance(Time now);
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
@@ -109,6 +109,7 @@ class Lane {
   std::vector<QueueEnd*> with_deferral_;
   bool receiving_ = false;  ///< The last poll found packets.
 
+  Time socket_busy_until_{};
   Time next_socket_look_{};
   Time next_kernel_check_{};
   memory::JobId first_job_ = 0;

@@ -129,12 +129,21 @@ TEST_F(LocalPath, SharesOneRingEachWayAmongQueuesThatOverfillItAndFreesItWithThe
   std::deque<Queues> all;
   for (std::size_t i = 0; i < kQueues; ++i) all.emplace_back(pair);
   EXPECT_EQ(mapped_rings(), 4U);
-  for (std::size_t i = 0; i < kQueues; ++i) {
-    all[i].a.write(pair.a.peer.target.subspan(i * kEach), pair.a.source.span(i * kEach, kEach));
-    all[i].a.read(pair.a.target.span(i * kEach, kEach),
-                  pair.a.peer.source.subspan(i * kEach, kEach));
-  }
-  for (Queues& queues : all) EXPECT_EQ(queues.a.wait_all(), Status::ok);
+  const auto lost = [&] {
+    return pair.a.nic.counters().send_errors + pair.b.nic.counters().send_errors;
+  };
+  // A reader that the scheduler stops for long enough does lose packets, so it may take a few
+  // tries.
+  EXPECT_TRUE(eventually([&] {
+    const std::uint64_t before = lost();
+    for (std::size_t i = 0; i < kQueues; ++i) {
+      all[i].a.write(pair.a.peer.target.subspan(i * kEach), pair.a.source.span(i * kEach, kEach));
+      all[i].a.read(pair.a.target.span(i * kEach, kEach),
+                    pair.a.peer.source.subspan(i * kEach, kEach));
+    }
+    for (Queues& queues : all) EXPECT_EQ(queues.a.wait_all(), Status::ok);
+    return lost() == before;
+  }));
   pair.a.expect(0, layout.size, pair.b.seed, 0, "the reads");
   pair.b.expect(0, layout.size, pair.a.seed, 0, "the writes");
   EXPECT_TRUE(no(pair.differences()));
