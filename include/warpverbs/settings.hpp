@@ -8,7 +8,7 @@
 
 namespace wv {
 
-/// The way that a queue's data takes. This release has no `local`; forcing it is an error.
+/// The way that a queue's data takes.
 enum class Path : std::uint8_t { automatic, roce, verbs, local };
 
 /// "auto", "roce", "verbs" or "local".

@@ -294,9 +294,8 @@ void Settings::set(string_view name, string_view value) {
 }
 
 void Settings::validate() const {
-  if (path > Path::verbs) {
-    fail("WARPVERBS_PATH: this release has no {} path. Use auto, roce or verbs.", to_string(path));
-  }
+  if (path > Path::local)
+    fail("WARPVERBS_PATH: there is no such path. Use auto, roce, verbs or local.");
   if (ports.first == 0 || ports.first > ports.last) {
     fail(
         "WARPVERBS_PORTS: {}-{} is not a range of ports from 1 to 65535. Write the lower one "

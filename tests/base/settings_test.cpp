@@ -112,8 +112,6 @@ TEST(Settings, AnEmptyValueIsTheDefault) {
 
 TEST(Settings, ABadValueIsRefusedUnderItsVariablesName) {
   for (const std::string variable : {"PATH=fast",
-                                     "PATH=local",
-                                     "PATH=local",
                                      "PORTS=0",
                                      "PORTS=65536",
                                      "PORTS=9-8",

@@ -42,7 +42,7 @@ class Transfers(ProgramTest):
 
 class Output(ProgramTest):
     def test_json_has_the_machine_and_starts_each_result_with_the_contract(self) -> None:
-        done = self.warpverbs("perf", "write-bw", *SHORT.split(), "--json")
+        done = self.warpverbs("perf", "write-bw", *SHORT.split(), "--path", "roce", "--json")
         document = json.loads(self.output_of(done))
         self.assertEqual(list(document), ["machine", "results"])
         self.assertGreaterEqual(document["machine"]["cores"], 1)
