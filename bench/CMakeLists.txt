@@ -1,3 +1,6 @@
+add_executable(flows flows.cpp)
+target_link_libraries(flows PRIVATE wv_world)
+
 add_executable(many_queues many_queues.cpp)
 target_link_libraries(many_queues PRIVATE wv_api)
 

@@ -176,7 +176,11 @@ std::vector<std::string> path_lines(const NicInfo& nic) {
   }
   return {
       fmt::format("{}: {}", to_string(nic.path), nic.path_reason),
-      fmt::format("{} on {}, UDP port {}, MTU up to {}", nic.ip, nic.interface, nic.port, nic.mtu),
+      fmt::format("{} on {}, UDP port {}, MTU up to {}{}", nic.ip, nic.interface, nic.port, nic.mtu,
+                  nic.rails.size() < 2
+                      ? ""
+                      : fmt::format("; rails {}, preferring {}", fmt::join(nic.rails, ", "),
+                                    nic.rails.at(nic.nearest_rail))),
       fmt::format("{} lane(s), each with a receive buffer of {}; batching is {}", nic.lanes,
                   base::format_size(nic.receive_buffer), nic.batching ? "on" : "off")};
 }

@@ -154,6 +154,8 @@ std::string info_json(const Info& info) {
                      {"reason", nic.path_reason},
                      {"address", nic.ip},
                      {"interface", nic.interface},
+                     {"rails", nic.rails},
+                     {"nearest_rail", nic.nearest_rail},
                      {"port", nic.port},
                      {"mtu", nic.mtu},
                      {"lanes", nic.lanes},

@@ -15,7 +15,7 @@ INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 # These are handed packets and time. They may include only what is listed here, so that a
 # socket, a thread or CUDA cannot arrive through a header that nobody thought to forbid.
 TRANSPORT_INCLUDES = re.compile(
-    r"(transport|cm|wire|memory|warpverbs)/.*|base/(clock|fail|ip_address|ring)\.hpp"
+    r"(transport|cm|wire|memory|warpverbs)/.*|base/(clock|fail|ip_address|prefetch|ring)\.hpp"
     r"|algorithm|array|bit|chrono|compare|concepts|cmath|cstddef|cstdint|cstring|deque|functional"
     r"|limits|map|memory|new|numeric|optional|ranges|set|span|string|string_view|tuple|type_traits"
     r"|unordered_map|utility|variant|vector"

@@ -75,6 +75,15 @@ Engine::Engine(const nic::LaneResources& lane, QueuePair& pair)
            &pair.adapter().windows, /*prompt=*/true}),
       pacer_(pair.adapter().backlog, lane.link.receive_buffer()) {}
 
+void Engine::set_route(const link::Route& route, std::uint32_t dscp) {
+  Settings settings = lane_.settings;
+  if (dscp != 0) settings.dscp = dscp;
+  // Only a reliable connection slows down for a mark.
+  if (pair_.service != wire::Service::reliable)
+    settings.congestion_control = CongestionControl::off;
+  route_ = route.in_class(link::data_class(settings));
+}
+
 void Engine::reset() {
   transport_.reset();
   for (Completion completion; completions_.poll(completion);) {
@@ -100,7 +109,8 @@ void Engine::forget_completions() {
 
 void Engine::aim(std::uint64_t destination) {
   const base::SocketAddress& peer = pair_.sends[destination].peer;
-  if (peer != route_.peer()) route_ = {route_.descriptor(), route_.source(), peer, scope_};
+  if (peer != route_.peer())
+    route_ = {route_.descriptor(), route_.source(), peer, scope_, route_.traffic_class()};
 }
 
 bool Engine::submit_receives() {
@@ -147,7 +157,8 @@ void Engine::receive(const link::Arrival& arrival, Time now) {
   } else if (arrival.source.ip != route_.peer().ip) {
     ++lane_.counters.stranger_packets;
   } else {
-    transport_.receive(arrival.packet, now);
+    pause_mark_.reset();
+    transport_.receive(arrival.packet, now, {.marked = arrival.marked});
   }
 }
 

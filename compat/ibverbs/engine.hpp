@@ -16,7 +16,8 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
 
   transport::QueuePair& transport() { return transport_; }
   /// For a datagram queue pair, any route from the socket that it is to use.
-  void set_route(const link::Route& route) { route_ = route; }
+  /// A DSCP other than zero takes the place of the settings'.
+  void set_route(const link::Route& route, std::uint32_t dscp = 0);
   /// Forgets all work, and the completions that nobody has polled. Needs both rings' locks too.
   void reset();
   /// The same for good: it reports nothing more.
@@ -40,6 +41,7 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
     return lane_.link.send(route_, headers, payload, kind);
   }
   void aim(std::uint64_t destination) override;
+  bool holds_packets() override { return lane_.link.is_paused(route_, pause_mark_); }
   bool submit_receives();
   bool deliver_send(const transport::Completion& completion);
   bool deliver_receive(const transport::Completion& completion);
@@ -53,6 +55,7 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
   transport::QueuePair transport_;
   transport::State published_ = transport::State::reset;
   link::Route route_;
+  std::optional<std::uint64_t> pause_mark_;
   Pacer pacer_;
   Time now_{};
   bool closed_ = false;

@@ -4,6 +4,7 @@
 
 #include "ibverbs/addressing.hpp"
 #include "ibverbs/engine.hpp"
+#include "nic/network.hpp"
 #include "nic/progress.hpp"
 
 namespace wv::ibverbs {
@@ -143,12 +144,14 @@ void step(QueuePair& pair, nic::Lane& lane, ibv_qp_state from, ibv_qp_state to,
     if (pair.service == Service::datagram) {
       pair.engine->set_route(lane.link().open_route(lane.link().local(), kNumberTag));
     }
-    transport.ready_to_receive({.peer_queue = all.dest_qp_num,
-                                .first_psn = wire::Psn(all.rq_psn),
-                                .mtu = mtu_of(pair, all),
-                                .max_reads = all.max_dest_rd_atomic,
-                                .rnr_timer = all.min_rnr_timer,
-                                .longest_rnr_timer = kLongestRnrTimer});
+    transport.ready_to_receive(
+        {.peer_queue = all.dest_qp_num,
+         .first_psn = wire::Psn(all.rq_psn),
+         .mtu = mtu_of(pair, all),
+         .max_reads = all.max_dest_rd_atomic,
+         .rnr_timer = all.min_rnr_timer,
+         .longest_rnr_timer = kLongestRnrTimer,
+         .network = nic::standard_network(pair.adapter().lane().settings())});
   } else if (from == IBV_QPS_RTR) {
     transport.ready_to_send(sending(all, window_for(pair, all, lane.link())));
   } else if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
@@ -193,7 +196,7 @@ void QueuePair::modify(const ibv_qp_attr& attributes, int mask) {
     require(state == from, "the queue pair has just failed");
     step(*this, *lane, from, to, all, mask);
   }
-  if (route) engine->set_route(*route);
+  if (route) engine->set_route(*route, all.ah_attr.grh.traffic_class >> 2);
   settled = all;
   if ((mask & IBV_QP_STATE) != 0) qp_base.state = to;
   lane->activate(*engine);

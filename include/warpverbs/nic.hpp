@@ -23,6 +23,8 @@ struct NicInfo {
   std::string path_reason;
   std::string ip;
   std::string interface;
+  std::vector<std::string> rails;  ///< Their IP addresses. The first is `ip`.
+  std::uint32_t nearest_rail = 0;  ///< To the GPU, on PCIe.
   std::uint16_t port = 0;
   std::uint32_t mtu = 0;  ///< The largest that the interface and the settings allow.
   std::uint32_t lanes = 0;

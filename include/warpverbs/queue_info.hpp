@@ -33,7 +33,9 @@ struct QueueInfo {
   std::string peer;         ///< Its address and port; empty before `connect`.
   std::uint32_t mtu = 0;    ///< Zero before `connect`.
   std::uint32_t lane = 0;
-  std::uint32_t window = 0;  ///< The most packets that may be unacknowledged.
+  std::uint32_t window = 0;  ///< The most packets that may be on their way by a rail.
+  std::uint32_t rails = 1;   ///< Those that both ends have.
+  Recovery recovery = Recovery::go_back_n;  ///< What the ends have agreed on.
 };
 
 /// A wait that has lasted over a millisecond and is still going on, or the last one that failed.

@@ -124,7 +124,8 @@ void write_mac(std::byte* to, const base::IpAddress& ip) {
 
 // Fills in the zeroed headers at the start of `frame`, whose payload is in place.
 void write_headers(std::span<std::byte> frame, const base::SocketAddress& source,
-                   const base::SocketAddress& destination, std::uint16_t ip_id) {
+                   const base::SocketAddress& destination, std::uint16_t ip_id,
+                   std::uint8_t traffic_class) {
   const bool ipv4 = source.ip.is_v4();
   write_mac(frame.data(), destination.ip);
   write_mac(&frame[6], source.ip);
@@ -139,6 +140,7 @@ void write_headers(std::span<std::byte> frame, const base::SocketAddress& source
               address_size);
   if (ipv4) {
     ip[0] = std::byte{0x45};
+    ip[1] = std::byte{traffic_class};
     store(&ip[2], static_cast<std::uint16_t>(ip.size()));
     store(&ip[4], ip_id);
     ip[6] = std::byte{0x40};  // Don't fragment.
@@ -146,7 +148,7 @@ void write_headers(std::span<std::byte> frame, const base::SocketAddress& source
     ip[9] = std::byte{IPPROTO_UDP};
     store(&ip[10], checksum(ip.first(wire::kIpv4HeaderSize)));
   } else {
-    ip[0] = std::byte{0x60};
+    store(ip.data(), static_cast<std::uint16_t>(0x6000 | traffic_class << 4));
     store(&ip[4], static_cast<std::uint16_t>(udp.size()));
     ip[6] = std::byte{IPPROTO_UDP};
     ip[7] = kHopLimit;
@@ -201,7 +203,8 @@ Capture::Capture(std::shared_ptr<CaptureFile> file)
     : file_(std::move(file)), records_(kBufferSize) {}
 
 void Capture::add(const base::SocketAddress& source, const base::SocketAddress& destination,
-                  std::uint16_t ip_id, std::initializer_list<std::span<const std::byte>> pieces) {
+                  std::uint16_t ip_id, std::uint8_t traffic_class,
+                  std::initializer_list<std::span<const std::byte>> pieces) {
   const std::size_t headers_size =
       kEthernetSize + wire::ip_header_size(source.ip.is_v4()) + wire::kUdpHeaderSize;
   std::size_t size = headers_size;
@@ -217,7 +220,7 @@ void Capture::add(const base::SocketAddress& source, const base::SocketAddress& 
   const std::span<std::byte> frame = std::span(records_).subspan(used_ + sizeof header, size);
   auto at = std::fill_n(frame.begin(), headers_size, std::byte{0});
   for (const auto piece : pieces) at = std::copy(piece.begin(), piece.end(), at);
-  write_headers(frame, source, destination, ip_id);
+  write_headers(frame, source, destination, ip_id, traffic_class);
   used_ += sizeof header + size;
 }
 

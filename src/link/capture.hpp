@@ -41,7 +41,8 @@ class Capture {
 
   /// Adds a datagram, given in pieces, under made-up Ethernet, IP and UDP headers.
   void add(const base::SocketAddress& source, const base::SocketAddress& destination,
-           std::uint16_t ip_id, std::initializer_list<std::span<const std::byte>> pieces);
+           std::uint16_t ip_id, std::uint8_t traffic_class,
+           std::initializer_list<std::span<const std::byte>> pieces);
 
   /// Hands what was added to the kernel, where it outlives the process.
   void flush();

@@ -136,7 +136,6 @@ std::vector<Interface> list_interfaces() {
 std::vector<Interface> find_rails(std::string_view setting) {
   const Interfaces all = list_interfaces();
   std::vector<std::string_view> names = base::split(setting, ',');
-  std::erase_if(names, [](std::string_view name) { return base::trim(name).empty(); });
   if (names.empty()) names.emplace_back("127.0.0.1");
   if (names.size() > kMaxRails) {
     fail(
@@ -146,7 +145,7 @@ std::vector<Interface> find_rails(std::string_view setting) {
   }
   Interfaces rails;
   for (const std::string_view name : names) {
-    Interface rail = resolve(all, std::string(base::trim(name)));
+    Interface rail = resolve(all, std::string(name));
     if (std::ranges::count(rails, rail.ip, &Interface::ip) != 0) {
       fail("WARPVERBS_ADDRESS names {} twice. Give each rail an address of its own.",
            rail.ip.to_string());

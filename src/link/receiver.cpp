@@ -1,5 +1,6 @@
 #include "link/receiver.hpp"
 
+#include <netinet/in.h>
 #include <netinet/udp.h>
 #include <sys/socket.h>
 
@@ -85,7 +86,7 @@ std::span<const Arrival> Receiver::cut(std::span<const std::byte> batch, std::si
     } else {
       ++counters_.malformed_packets;
     }
-    if (capture_ != nullptr) capture_->add(source_, destination_, ip_id, {bytes});
+    if (capture_ != nullptr) capture_->add(source_, destination_, ip_id, traffic_class, {bytes});
     ++ip_id;
   } while (!batch.empty());
   if (capture_ != nullptr) capture_->flush();

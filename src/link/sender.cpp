@@ -170,7 +170,8 @@ void Sender::account(std::span<const Entry> entries, int error) {
   if (capture_ == nullptr) return;
   std::uint16_t ip_id = 0;
   for (const Entry& entry : entries) {
-    capture_->add(route_.source(), route_.peer(), ip_id++, {entry.head, entry.payload, entry.tail});
+    capture_->add(route_.source(), route_.peer(), ip_id++, route_.traffic_class().byte,
+                  {entry.head, entry.payload, entry.tail});
   }
 }
 

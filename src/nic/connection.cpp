@@ -1,8 +1,13 @@
 #include "nic/connection.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
 #include <utility>
+
+#include "base/log.hpp"
+#include "nic/network.hpp"
 
 namespace wv::nic {
 namespace {
@@ -22,7 +27,7 @@ Connection::Connection(const LaneResources& lane, const Identity& identity,
       completions_(kSendRequests + kWorkSources * options.receive_depth),
       queue_pair_({kSendRequests, kWorkSources * options.receive_depth}, lane.regions, lane.jobs,
                   completions_, completions_),
-      prober_(lane.link, identity) {
+      prober_(lane.rails, identity, lane.settings.recovery) {
   queue_pair_.initialize({.domain = options.domain});
 }
 
@@ -30,31 +35,38 @@ Connection::~Connection() {
   if (local_.outlet) --lane_.local.queues;
 }
 
-void Connection::establish(const link::Route& route, const Address& peer, std::uint32_t mtu,
-                           Duration round_trip, LocalChoice local) {
-  route_ = route;
+void Connection::establish(const Address& peer, Way way) {
+  const std::uint32_t mtu = way.mtu;
+  routes_ = std::move(way.routes);
+  selective_ = way.selective;
   peer_is_warpverbs_ = peer.is_warpverbs();
   mtu_ = mtu;
   // Read responses fill this end's socket. A foreign peer is taken to have Linux's stock buffer.
   const std::uint64_t theirs =
       peer_is_warpverbs_ ? peer.extension().receive_buffer : kStockReceiveBuffer;
   window_ = window_for(std::min(theirs, lane_.link.receive_buffer()), mtu);
-  local_ = std::move(local);
+  local_ = std::move(way.local);
   if (local_.outlet) {
     ++lane_.local.queues;
     window_ = window_for(link::kRingBytes, mtu);
   }
   std::uint8_t timeout_code = kShortestTimeout;
-  while (timeout_code < 18 && transport::timeout_duration(timeout_code) < 3 * round_trip) {
+  while (timeout_code < 18 && transport::timeout_duration(timeout_code) < 3 * way.round_trip) {
     ++timeout_code;
   }
+  transport::Network network =
+      local_.outlet ? transport::Network() : standard_network(lane_.settings);
+  network.rails = static_cast<std::uint32_t>(routes_.size());
+  network.first_rail = way.first_rail;
+  if (selective_) network.pool = &lane_.early_packets;
   // Our own peers retry until a deadline, so they can be asked back sooner than those that count.
   queue_pair_.ready_to_receive({.peer_queue = peer.roce().queue_number,
                                 .first_psn = wire::Psn(peer.roce().first_psn),
                                 .mtu = mtu,
                                 .max_reads = transport::kMaxReads,
                                 .rnr_timer = static_cast<std::uint8_t>(peer_is_warpverbs_ ? 4 : 12),
-                                .longest_rnr_timer = 18});
+                                .longest_rnr_timer = 18,
+                                .network = std::move(network)});
   queue_pair_.ready_to_send({.first_psn = wire::Psn(identity_.first_psn),
                              .timeout = timeout_code,
                              .max_reads = std::min(peer.roce().max_reads, transport::kMaxReads),
@@ -71,13 +83,15 @@ void Connection::receive(const link::Arrival& arrival, Time now) {
   if (!arrival.intact || (peer_is_warpverbs_ && arrival.ip_id >= link::kMaxBatchPackets)) {
     ++lane_.counters.icrc_errors;
   } else if (mtu_ == 0 ||
-             wire::service_of(arrival.packet.headers.opcode) != wire::Service::reliable) {
+             (wire::service_of(arrival.packet.headers.opcode) != wire::Service::reliable &&
+              family != wire::Family::notification)) {
     ++lane_.counters.unknown_queue_packets;
-  } else if (arrival.source.ip != route_.peer().ip) {
+  } else if (arrival.rail >= routes_.size() ||
+             arrival.source.ip != routes_[arrival.rail].peer().ip) {
     ++lane_.counters.stranger_packets;
   } else {
     last_heard_ = now;
-    queue_pair_.receive(arrival.packet, now);
+    queue_pair_.receive(arrival.packet, now, {arrival.rail, arrival.marked});
   }
 }
 
@@ -97,10 +111,19 @@ std::uint32_t Connection::room(std::uint32_t /*rail*/) {
   return packets;
 }
 
-/// A packet or its answer that still lies in a ring is not lost.
 bool Connection::holds_packets() {
-  return local_.outlet && (local_.outlet->ring.has_unread() ||
-                           std::ranges::any_of(lane_.local.inlets, &link::RingReader::has_packets));
+  if (local_.outlet) {  // A packet or its answer that still lies in a ring is not lost.
+    return local_.outlet->ring.has_unread() ||
+           std::ranges::any_of(lane_.local.inlets, &link::RingReader::has_packets);
+  }
+  if (std::exchange(marks_since_, last_heard_) != last_heard_) pause_marks_ = {};
+  bool paused = false;
+  for (std::uint32_t rail = 0; rail < routes_.size(); ++rail) {
+    // What waits for a rail that is out of use holds nothing up.
+    if ((queue_pair_.suspended_rails() >> rail & 1) != 0) continue;
+    paused |= lane_.rails[rail].is_paused(routes_[rail], pause_marks_.at(rail));
+  }
+  return paused;
 }
 
 /// An endpoint that only waits finds a dead peer by an empty write. A queue that nobody waits on
@@ -123,7 +146,27 @@ bool Connection::advance(Time now) {
   return sent || submitted;
 }
 
-bool Connection::report() { return publish(completions_, queue_pair_.failure()); }
+bool Connection::report() {
+  if (queue_pair_.counters().rail_failures != rail_failures_logged_) [[unlikely]]
+    log_lost_rails();
+  return publish(completions_, queue_pair_.failure());
+}
+
+void Connection::log_lost_rails() {
+  rail_failures_logged_ = queue_pair_.counters().rail_failures;
+  for (std::uint32_t rail = 0; rail < routes_.size(); ++rail) {
+    const link::Route& route = routes_[rail];
+    // Many queues share a rail, and one line is enough.
+    if ((queue_pair_.suspended_rails() >> rail & 1) == 0 || !lane_.rails.may_warn(rail, turn_))
+      continue;
+    base::log(
+        lane_.settings.log, LogLevel::warning,
+        fmt::format(
+            "rail {}, from {} to {}, does not carry packets of {} bytes both ways. Queues use "
+            "the others until it does; check its link, route, MTU and firewall",
+            rail, route.source().ip.to_string(), route.peer().to_string(), mtu_));
+  }
+}
 
 bool Connection::idle() const {
   return queue_pair_.idle() && !has_unfinished_sends() && !has_results_to_deliver();
@@ -134,10 +177,12 @@ QueueInfo Connection::info() const {
           .number = identity_.number,
           .path = local_.outlet ? wv::Path::local : wv::Path::roce,
           .path_reason = local_.reason,
-          .peer = mtu_ == 0 ? "" : route_.peer().to_string(),
+          .peer = mtu_ == 0 ? "" : routes_[0].peer().to_string(),
           .mtu = mtu_,
           .lane = identity_.number & link::kLaneMask,
-          .window = window_};
+          .window = window_,
+          .rails = std::max(static_cast<std::uint32_t>(routes_.size()), 1U),
+          .recovery = selective_ ? Recovery::selective : Recovery::go_back_n};
 }
 
 }  // namespace wv::nic

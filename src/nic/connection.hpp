@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "link/udp_link.hpp"
 #include "nic/probe.hpp"
@@ -17,7 +20,17 @@ struct LocalChoice {
   std::string reason;
 };
 
-/// A queue of the software NIC as its lane sees it: a queue pair and the route to its peer.
+/// What connecting has found out.
+struct Way {
+  std::vector<link::Route> routes;  ///< By rail.
+  std::uint32_t first_rail = 0;
+  std::uint32_t mtu = 0;
+  Duration round_trip{};  ///< A measured one, or zero.
+  bool selective = false;
+  LocalChoice local{};
+};
+
+/// A queue of the software NIC as its lane sees it: a queue pair and the routes to its peer.
 /// Calls need the lane's lock unless they say otherwise.
 class Connection final : public QueueEnd, private wire::PacketSink {
  public:
@@ -27,9 +40,8 @@ class Connection final : public QueueEnd, private wire::PacketSink {
   const Identity& identity() const { return identity_; }  ///< Needs no lock.
 
   Prober& prober() { return prober_; }
-  /// Makes the queue pair ready to send. `round_trip` is a measured one, or zero.
-  void establish(const link::Route& route, const Address& peer, std::uint32_t mtu,
-                 Duration round_trip, LocalChoice local);
+  /// Makes the queue pair ready to send.
+  void establish(const Address& peer, Way way);
   void fail(Status cause) override { queue_pair_.fail(cause); }
 
   void receive(const link::Arrival& arrival, Time now) override;
@@ -54,15 +66,20 @@ class Connection final : public QueueEnd, private wire::PacketSink {
     if (local_.outlet) return send_locally(headers, payload);
     // A batch takes a microsecond longer to arrive than a lone packet. A kernel's reply takes long
     // enough that a second call, for the acknowledgement, delays nothing.
-    if (headers.opcode == wire::Opcode::acknowledge && kernel() && lane_.link.batched() == 1) {
-      lane_.link.flush();
+    if (headers.opcode == wire::Opcode::acknowledge && kernel() && link_->batched() == 1) {
+      link_->flush();
     }
-    return lane_.link.send(route_, headers, payload, kind);
+    return link_->send(routes_[rail_], headers, payload, kind);
+  }
+  void use_rail(std::uint32_t rail) override {
+    rail_ = rail;
+    link_ = &lane_.rails[rail];
   }
   bool send_locally(const wire::Headers& headers, std::span<const std::byte> payload);
   std::uint32_t room(std::uint32_t rail) override;
   bool holds_packets() override;
   void check_peer(Time now);
+  void log_lost_rails();
 
   LaneResources lane_;
   const Identity identity_;
@@ -70,7 +87,13 @@ class Connection final : public QueueEnd, private wire::PacketSink {
   transport::QueuePair queue_pair_;
   Submitter<transport::QueuePair> submitter_{queue_pair_};
   Prober prober_;
-  link::Route route_;
+  std::vector<link::Route> routes_;  ///< By rail. Empty until it is connected.
+  std::uint32_t rail_ = 0;
+  link::UdpLink* link_ = &lane_.link;  ///< That rail's.
+  std::array<std::optional<std::uint64_t>, kMaxRails> pause_marks_{};
+  Time marks_since_{};  ///< The `last_heard_` that they belong to.
+  std::uint64_t rail_failures_logged_ = 0;
+  bool selective_ = false;
   LocalChoice local_;
   Time turn_{};  ///< Of the latest `advance`.
   Time ask_for_room_ = kNever;

@@ -115,7 +115,7 @@ LocalChoice choose_local(const LocalService* local, Progress& progress, const li
 }  // namespace
 
 void connect(Progress& progress, Connection& connection, const link::Interface& interface,
-             std::uint32_t largest_mtu, const Address& peer, const LocalService* local) {
+             const NicInfo& nic, const Address& peer, const LocalService* local) {
   const RoceEndpoint& endpoint = peer.roce();
   if (peer.is_verbs() || endpoint.lid != 0) {
     base::fail(
@@ -126,7 +126,7 @@ void connect(Progress& progress, Connection& connection, const link::Interface& 
   const std::optional<base::IpAddress> ip = base::IpAddress::parse(endpoint.ip);
   if (!ip) base::fail("the peer's address {} is no IP address", base::quote(endpoint.ip));
   const std::uint32_t link_mtu = link::route_mtu(interface, *ip);
-  const std::uint32_t ours = std::min(largest_mtu, link::largest_roce_mtu(link_mtu, ip->is_v4()));
+  const std::uint32_t ours = std::min(nic.mtu, link::largest_roce_mtu(link_mtu, ip->is_v4()));
   const std::uint32_t needed = peer.is_warpverbs() ? wire::kMinMtu : endpoint.mtu;
   if (ours < needed) {
     base::fail(
@@ -151,7 +151,14 @@ void connect(Progress& progress, Connection& connection, const link::Interface& 
   {
     const Progress::Hold lane(progress);
     require_unconnected(connection);
-    connection.establish(route, peer, path.mtu, path.round_trip, std::move(choice));
+    const Abilities& shared = connection.prober().shared();
+    Way way{{route}, 0, path.mtu, path.round_trip, shared.selective, std::move(choice)};
+    for (std::uint32_t rail = 1; rail < shared.rails && taken == wv::Path::roce; ++rail) {
+      way.routes.push_back(
+          lane->rails()[rail].open_route(shared.addresses.at(rail), endpoint.queue_number));
+    }
+    if (nic.nearest_rail < way.routes.size()) way.first_rail = nic.nearest_rail;
+    connection.establish(peer, std::move(way));
   }
   base::log(progress.settings().log, LogLevel::info,
             fmt::format("queue {:#x} connected to {:#x} at {} with an MTU of {}, on the {} path",

@@ -60,4 +60,8 @@ inline constexpr auto kNicCounterNames = [] {
   });
 }();
 
+inline void add_to(NicCounters& total, const NicCounters& more) {
+  for (const auto& counter : kNicCounterNames) total.*counter.field += more.*counter.field;
+}
+
 }  // namespace wv::nic

@@ -5,11 +5,12 @@
 #include <cstdint>
 
 #include "base/clock.hpp"
-#include "link/udp_link.hpp"
+#include "link/rail_links.hpp"
 #include "memory/job_queue.hpp"
 #include "memory/region_table.hpp"
 #include "nic/local_rings.hpp"
 #include "nic/slot_ring.hpp"
+#include "transport/early_packets.hpp"
 
 namespace wv::nic {
 
@@ -18,7 +19,9 @@ struct LaneResources {
   const Settings& settings;
   const memory::RegionTable& regions;
   memory::JobQueue& jobs;
-  link::UdpLink& link;
+  link::UdpLink& link;  ///< The first rail.
+  link::RailLinks& rails;
+  transport::PacketPool& early_packets;
   NicCounters& counters;
   LocalRings& local;
 };

@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "base/clock.hpp"
-#include "link/udp_link.hpp"
+#include "link/rail_links.hpp"
 
 namespace wv::nic {
 
@@ -25,6 +25,6 @@ class Feed {
   virtual bool needs_polling() const = 0;
 };
 
-using Medium = std::variant<std::unique_ptr<link::UdpLink>, std::unique_ptr<Feed>>;
+using Medium = std::variant<std::unique_ptr<link::RailLinks>, std::unique_ptr<Feed>>;
 
 }  // namespace wv::nic

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "nic/counter_names.hpp"
+
 namespace wv::nic {
 namespace {
 
@@ -22,7 +24,8 @@ Lane::Lane(const Settings& settings, const memory::RegionTable& regions, Medium 
   if (auto* feed = std::get_if<std::unique_ptr<Feed>>(&medium)) {
     feed_ = std::move(*feed);
   } else {
-    link_ = std::get<std::unique_ptr<link::UdpLink>>(std::move(medium));
+    rails_ = std::get<std::unique_ptr<link::RailLinks>>(std::move(medium));
+    link_ = &(*rails_)[0];
   }
 }
 
@@ -145,11 +148,20 @@ void Lane::dispatch(std::span<const link::Arrival> arrivals, Time now) {
 
 bool Lane::receive(Time now) {
   // A packet after a silence is probably alone, and asking again would only delay its answer.
-  const std::size_t most = receiving_ ? kPacketsPerPoll : 1;
+  // Otherwise, a poll visits every active queue, and so must take the answers to as many.
+  const std::size_t most = receiving_ ? kPacketsPerPoll + 4 * (active_.size() / 2) : 1;
+  receiving_ = false;
+  for (std::uint32_t rail = 0; rail < rails_->size(); ++rail) {
+    receiving_ |= receive((*rails_)[rail], most, now);
+  }
+  return receiving_;
+}
+
+bool Lane::receive(link::UdpLink& link, std::size_t most, Time now) {
   std::size_t packets = 0;
   while (packets < most) {
     const std::span<std::byte> pinned = jobs_.receive_space(link::kReceiveSize);
-    const link::UdpLink::Received received = link_->receive(pinned.empty() ? buffer_ : pinned);
+    const link::UdpLink::Received received = link.receive(pinned.empty() ? buffer_ : pinned);
     if (received.bytes == 0) break;
     if (!pinned.empty()) {
       jobs_.received(received.bytes);
@@ -161,7 +173,7 @@ bool Lane::receive(Time now) {
     jobs_.announce();
     packets += std::max<std::size_t>(received.arrivals.size(), 1);
   }
-  return receiving_ = packets != 0;
+  return packets != 0;
 }
 
 bool Lane::receive_multicast(Time now) {
@@ -250,7 +262,7 @@ bool Lane::advance(Time now) {
   // So that queues take turns at a full ring.
   std::rotate(active_.begin(), first_unserved, active_.end());
   local_.found_full = false;
-  if (link_) link_->flush();
+  if (rails_) rails_->flush();
   jobs_.recycle();
   std::erase_if(active_, [&worked](Endpoint* endpoint) {
     worked |= endpoint->report();
@@ -289,14 +301,10 @@ void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
 }
 
 NicCounters Lane::counters() const {
-  NicCounters counters = link_ ? link_->counters() : NicCounters();
-  counters.packets_sent += counters_.packets_sent;
-  counters.packets_received += counters_.packets_received;
-  counters.send_errors += counters_.send_errors;
-  counters.malformed_packets += counters_.malformed_packets;
-  counters.icrc_errors = counters_.icrc_errors;
-  counters.unknown_queue_packets = counters_.unknown_queue_packets;
-  counters.stranger_packets = counters_.stranger_packets;
+  NicCounters counters = counters_;
+  for (std::uint32_t rail = 0; rails_ && rail < rails_->size(); ++rail) {
+    add_to(counters, (*rails_)[rail].counters());
+  }
   counters.gpu_jobs = jobs_.last_posted() - first_job_;
   return counters;
 }

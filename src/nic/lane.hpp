@@ -15,8 +15,8 @@
 
 namespace wv::nic {
 
-/// A socket or a feed, the rings to a GPU, and the endpoints that use them. It does its work in
-/// `poll`, on whichever thread holds its lock, and knows nothing of when threads sleep.
+/// A socket for each rail or a feed, the rings to a GPU, and the endpoints that use them. It does
+/// its work in `poll`, on whichever thread holds its lock, and knows nothing of when threads sleep.
 class Lane {
  public:
   static constexpr std::uint32_t kPollsToEmptyRing = 8;
@@ -39,12 +39,14 @@ class Lane {
   Time next_poll(Time now, Duration quiet) const;
 
   /// Readable when something has come. Call `arm`, then `poll`, before sleeping on it.
-  int descriptor() const { return link_ ? link_->descriptor() : feed_->descriptor(); }
+  int descriptor() const { return rails_ ? rails_->descriptor() : feed_->descriptor(); }
   int group_descriptor() const { return link_ ? link_->group_descriptor() : -1; }
   void arm();
 
   /// This and `link` need a lane with a socket.
-  LaneResources resources() { return {settings_, regions_, jobs_, *link_, counters_, local_}; }
+  LaneResources resources() {
+    return {settings_, regions_, jobs_, *link_, *rails_, early_packets_, counters_, local_};
+  }
   Endpoint* find(std::uint32_t number);
   /// Its number must be free.
   void add(std::unique_ptr<Endpoint> endpoint);
@@ -71,6 +73,7 @@ class Lane {
   void abandon_jobs(std::uint64_t address, std::uint64_t size);
 
   link::UdpLink& link() { return *link_; }
+  link::RailLinks& rails() { return *rails_; }
   LocalRings& local() { return local_; }
   memory::JobQueue& jobs() { return jobs_; }
   const memory::RegionTable& regions() const { return regions_; }
@@ -79,6 +82,7 @@ class Lane {
 
  private:
   bool receive(Time now);
+  bool receive(link::UdpLink& link, std::size_t most, Time now);
   bool socket_is_due(Time now);
   bool receive(link::RingReader& inlet, std::size_t enough, Time now);
   bool receive_multicast(Time now);
@@ -92,7 +96,9 @@ class Lane {
 
   const Settings& settings_;
   const memory::RegionTable& regions_;
-  std::unique_ptr<link::UdpLink> link_;
+  std::unique_ptr<link::RailLinks> rails_;
+  link::UdpLink* link_ = nullptr;  ///< The first of them.
+  transport::PacketPool early_packets_;
   std::unique_ptr<Feed> feed_;
   LocalRings local_;
   memory::JobQueue jobs_;

@@ -188,8 +188,7 @@ void LanePath::retire(Tally& tally) noexcept {
 NicCounters LanePath::counters() const {
   NicCounters total;
   for (const std::unique_ptr<Progress>& progress : lanes_) {
-    const NicCounters lane = Progress::Hold(*progress)->counters();
-    for (const auto& counter : kNicCounterNames) total.*counter.field += lane.*counter.field;
+    add_to(total, Progress::Hold(*progress)->counters());
   }
   return total;
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -14,8 +15,14 @@ constexpr std::uint32_t kRoundsToSettle = 8;
 constexpr std::uint32_t kDamagedToGiveUp = 8;
 
 // The payload: "wvp1", kind, log2 of the MTU, port, round, token, IP address, then zeros.
+// An echo has more before the zeros: flags, the number of rails, and the address and port of each
+// after the first.
 constexpr std::array<char, 4> kMagic = {'w', 'v', 'p', '1'};
 constexpr std::size_t kMessageSize = 32;
+constexpr std::uint32_t kSelectiveFlag = 1;
+constexpr std::size_t kRailSize = 18;
+constexpr std::size_t kAbilitiesSize = 2 + (kMaxRails - 1) * kRailSize;
+static_assert(kMessageSize + kAbilitiesSize <= wire::kMinMtu);
 /// This makes a probe as long as the longest data packet of its MTU.
 constexpr std::size_t kProbeExtra = 12;
 
@@ -59,6 +66,7 @@ void Prober::send(const link::Route& route, std::uint32_t queue, std::uint32_t t
   put(payload.subspan(8, 4), message.round);
   put(payload.subspan(12, 4), self_.token);
   std::memcpy(bytes.data() + 16, message.source.ip.bytes.data(), 16);
+  if (message.kind == Kind::echo) put_abilities(payload.subspan(kMessageSize));
 
   const bool full = message.kind == Kind::probe || message.kind == Kind::echo;
   link_.send(route,
@@ -69,6 +77,28 @@ void Prober::send(const link::Route& route, std::uint32_t queue, std::uint32_t t
              payload.first(full ? message.mtu + kProbeExtra : kMessageSize),
              wire::PacketSink::Payload::fleeting);
   link_.flush();  // In a batch, a packet that is too long would take a shorter one with it.
+}
+
+void Prober::put_abilities(std::span<std::byte> to) const {
+  put(to.first(1), selective_ ? kSelectiveFlag : 0);
+  put(to.subspan(1, 1), rails_.size());
+  for (std::uint32_t rail = 1; rail < rails_.size(); ++rail) {
+    const std::span<std::byte> place = to.subspan(2 + (rail - 1) * kRailSize, kRailSize);
+    std::memcpy(place.data(), rails_[rail].local().ip.bytes.data(), 16);
+    put(place.last(2), rails_[rail].local().port);
+  }
+}
+
+void Prober::note_abilities(std::span<const std::byte> from) {
+  if (from.size() < kAbilitiesSize) return;
+  shared_.selective = selective_ && (get(from.first(1)) & kSelectiveFlag) != 0;
+  shared_.rails = shared_.selective ? std::clamp(get(from.subspan(1, 1)), 1U, rails_.size()) : 1;
+  for (std::uint32_t rail = 1; rail < shared_.rails; ++rail) {
+    const std::span<const std::byte> place = from.subspan(2 + (rail - 1) * kRailSize, kRailSize);
+    base::SocketAddress& address = shared_.addresses.at(rail);
+    std::memcpy(address.ip.bytes.data(), place.data(), 16);
+    address.port = static_cast<std::uint16_t>(get(place.last(2)));
+  }
 }
 
 bool Prober::receive(const link::Arrival& arrival) {
@@ -88,6 +118,7 @@ bool Prober::receive(const link::Arrival& arrival) {
   } else if (message->kind == Kind::probe || message->kind == Kind::propose) {
     answer(arrival, *message);
   } else if (message->token == peer_token_) {
+    if (message->kind == Kind::echo) note_abilities(arrival.packet.payload.subspan(kMessageSize));
     note_answer(*message);
   }
   return true;
@@ -149,6 +180,7 @@ void Prober::begin(const link::Route& route, const Address& peer, std::uint32_t 
   best_ = answers_ = 0;
   last_answered_round_ = round_;
   peer_taken_ = false;
+  shared_ = {};
 }
 
 bool Prober::settled() const {

@@ -1,13 +1,15 @@
-// How two warpverbs queues try a path and agree on its MTU. A probe is a standard datagram send
-// whose queue key is the token from the receiver's address.
+// How two warpverbs queues try a path and agree on its MTU, its rails and its recovery. A probe is
+// a standard datagram send whose queue key is the token from the receiver's address.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 
-#include "link/udp_link.hpp"
+#include "link/rail_links.hpp"
 #include "warpverbs/address.hpp"
+#include "warpverbs/limits.hpp"
 
 namespace wv::nic {
 
@@ -18,11 +20,20 @@ struct Identity {
   std::uint32_t token = 0;
 };
 
+/// What an end can do beyond standard RoCE. Every echo of a probe tells it, and each end then uses
+/// what both have.
+struct Abilities {
+  bool selective = false;
+  std::uint32_t rails = 1;                                 ///< Several need `selective`.
+  std::array<base::SocketAddress, kMaxRails> addresses{};  ///< The first is known, and not sent.
+};
+
 /// One queue's side of the exchange. It answers from the moment that the queue exists, so the two
 /// ends may connect in any order, even from one thread. It belongs to the lane.
 class Prober {
  public:
-  Prober(link::UdpLink& link, const Identity& self) : link_(link), self_(self) {}
+  Prober(link::RailLinks& rails, const Identity& self, Recovery recovery)
+      : rails_(rails), link_(rails[0]), self_(self), selective_(recovery == Recovery::selective) {}
 
   /// False for a datagram that is no probe for this queue.
   bool receive(const link::Arrival& arrival);
@@ -35,6 +46,9 @@ class Prober {
 
   /// The MTU that both ends will use, once it is known.
   std::optional<std::uint32_t> result() const;
+
+  /// What both ends can do, with the peer's addresses. Known along with the `result`.
+  const Abilities& shared() const { return shared_; }
 
   /// Changes whenever the latest round has been answered, so that the next can follow at once.
   std::uint32_t answers() const { return answers_; }
@@ -62,13 +76,18 @@ class Prober {
   static std::optional<Message> parse(std::span<const std::byte> payload);
   void send(const link::Route& route, std::uint32_t queue, std::uint32_t token, Message message);
   void answer(const link::Arrival& arrival, const Message& message);
+  void put_abilities(std::span<std::byte> to) const;
+  void note_abilities(std::span<const std::byte> from);
   void note_answer(const Message& message);
   void note_damage(const base::SocketAddress& seen, bool by_peer);
   std::uint32_t decide(std::uint32_t proposer, std::uint32_t mtu);
   bool settled() const;
 
+  link::RailLinks& rails_;
   link::UdpLink& link_;
   Identity self_;
+  bool selective_;
+  Abilities shared_;
   link::Route route_;
   std::uint32_t peer_queue_ = 0;
   std::uint32_t peer_token_ = 0;

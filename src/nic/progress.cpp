@@ -188,7 +188,7 @@ void Progress::wake_if_due() {
 
 void Progress::close_inherited() {
   alarm_ = {};
-  lane_.link().close_inherited();
+  lane_.rails().close_inherited();
 }
 
 /// Nothing says when a driver has left, so the thread looks now and then. The longer it has not

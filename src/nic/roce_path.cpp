@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/log.hpp"
 #include "base/system.hpp"
+#include "link/nearness.hpp"
 #include "nic/connector.hpp"
 #include "nic/lane_queue.hpp"
 
@@ -57,7 +58,7 @@ class RoceQueue final : public LaneQueue {
 
  private:
   void establish(const Address& peer) override {
-    nic::connect(progress_, connection_, path_.interface(), path_.info().mtu, peer, path_.local());
+    nic::connect(progress_, connection_, path_.interface(), path_.info(), peer, path_.local());
   }
 
   RocePath& path_;
@@ -67,21 +68,36 @@ class RoceQueue final : public LaneQueue {
 
 }  // namespace
 
-RocePath::RocePath(const Settings& settings, std::string reason)
-    : LanePath(settings), interface_(link::find_interface(settings.address)) {
-  info_.mtu = largest_mtu(settings, interface_);
-  std::vector<std::unique_ptr<link::UdpLink>> links =
-      link::UdpLink::open(interface_, settings, lanes_wanted());
-  const link::UdpLink& first = *links.front();
+RocePath::RocePath(const Settings& settings, std::string reason,
+                   const std::function<std::string()>& gpu)
+    : LanePath(settings), rails_(link::find_rails(settings.address)) {
+  if (rails_.size() > 1 && settings.recovery != Recovery::selective) {
+    base::fail(
+        "several rails need selective recovery; unset WARPVERBS_RECOVERY, or give "
+        "WARPVERBS_ADDRESS one address");
+  }
+  info_.mtu = wire::kMaxMtu;
+  std::vector<std::string> names;
+  for (const link::Interface& rail : rails_) {
+    info_.mtu = std::min(info_.mtu, largest_mtu(settings, rail));
+    info_.rails.push_back(rail.ip.to_string());
+    names.push_back(rail.name);
+  }
+  if (rails_.size() > 1 && gpu) {
+    info_.nearest_rail = static_cast<std::uint32_t>(link::nearest_interface(names, gpu()));
+  }
+  std::vector<std::unique_ptr<link::RailLinks>> links =
+      link::RailLinks::open(rails_, settings, lanes_wanted());
+  const link::UdpLink& first = (*links.front())[0];
   info_.path_reason = std::move(reason);
   info_.ip = first.local().ip.to_string();
-  info_.interface = interface_.name;
+  info_.interface = interface().name;
   info_.port = first.local().port;
   info_.lanes = static_cast<std::uint32_t>(links.size());
   info_.receive_buffer = first.receive_buffer();
   info_.batching = first.batching();
 
-  for (std::unique_ptr<link::UdpLink>& link : links) add_lane(std::move(link));
+  for (std::unique_ptr<link::RailLinks>& link : links) add_lane(std::move(link));
   base::log(settings.log, LogLevel::info,
             fmt::format("software NIC at {} on {}: {} lane(s), MTU up to {}",
                         first.local().to_string(), info_.interface, info_.lanes, info_.mtu));
@@ -92,8 +108,8 @@ std::unique_ptr<LaneQueue> RocePath::make_queue(std::uint32_t index, const Queue
     std::vector<Progress*> lanes(info_.lanes);
     for (std::uint32_t i = 0; i < info_.lanes; ++i) lanes[i] = &lane(i);
     local_ =
-        std::make_unique<LocalService>(settings(), base::SocketAddress{interface_.ip, info_.port},
-                                       interface_.index, std::move(lanes));
+        std::make_unique<LocalService>(settings(), base::SocketAddress{interface().ip, info_.port},
+                                       interface().index, std::move(lanes));
   }
   Progress& progress = lane(index);
   Connection* connection = nullptr;

@@ -29,11 +29,13 @@ ibv_ah_attr route_to(const Port& port, const RoceEndpoint& peer) {
   ibv_ah_attr route{};
   route.port_num = port.number;
   route.dlid = peer.lid;
+  route.sl = port.service_level;
   if (!port.needs_gid) return route;
   const base::IpAddress gid = base::IpAddress::parse(peer.ip).value_or(base::IpAddress());
   route.is_global = 1;
   std::memcpy(&route.grh.dgid, gid.bytes.data(), gid.bytes.size());
   route.grh.sgid_index = port.gid_index;
+  route.grh.traffic_class = port.traffic_class;
   route.grh.hop_limit = kHopLimit;
   return route;
 }

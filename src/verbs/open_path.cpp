@@ -58,20 +58,20 @@ std::unique_ptr<nic::Path> open_verbs(const Settings& /*settings*/,
 std::unique_ptr<nic::Path> open_path(const Settings& settings,
                                      const std::shared_ptr<gpu::Platform>& platform,
                                      std::string why_not_verbs) {
-  if (settings.path == Path::roce) {
-    return std::make_unique<nic::RocePath>(settings, "it was asked for");
-  }
-  if (settings.path == Path::local) {
-    return std::make_unique<nic::RocePath>(settings,
-                                           "its NIC carries the local path, which was asked for");
-  }
+  const auto software = [&](std::string reason) {
+    return std::make_unique<nic::RocePath>(settings, std::move(reason),
+                                           [&] { return platform->current_bus_id(); });
+  };
+  if (settings.path == Path::roce) return software("it was asked for");
+  if (settings.path == Path::local)
+    return software("its NIC carries the local path, which was asked for");
   try {
     if (why_not_verbs.empty()) return open_verbs(settings, platform);
   } catch (const Error& error) {
     why_not_verbs = error.what();
   }
   if (settings.path == Path::verbs) base::fail("cannot take the verbs path: {}", why_not_verbs);
-  return std::make_unique<nic::RocePath>(settings, "the verbs path is not taken: " + why_not_verbs);
+  return software("the verbs path is not taken: " + why_not_verbs);
 }
 
 }  // namespace wv::verbs

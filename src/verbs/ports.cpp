@@ -148,6 +148,8 @@ class Survey {
     port.needs_gid = ethernet || (found.flags & IBV_QPF_GRH_REQUIRED) != 0;
     port.mtu = 128U << found.active_mtu;
     port.max_message = found.max_msg_sz;
+    port.traffic_class = static_cast<std::uint8_t>(settings_.dscp << 2);
+    port.service_level = static_cast<std::uint8_t>(settings_.priority.value_or(0));
     candidate.rate = rate_of(found);
     if (choose_gid(context, std::min(found.gid_tbl_len, 256), ethernet, candidate)) return nullptr;
     if (wish_.gid_index) return "has no GID at that index";
@@ -157,7 +159,6 @@ class Survey {
   /// On Ethernet: the one for `Settings::address`, then IPv4, then IPv6, and link-local ones last.
   bool choose_gid(ibv_context* context, int count, bool ethernet, Candidate& candidate) const {
     Port& port = candidate.port;
-    const std::optional<base::IpAddress> address = base::IpAddress::parse(settings_.address);
     std::optional<std::tuple<bool, bool, bool>> best;
     for (int index = 0; index < count; ++index) {
       ibv_gid_entry entry{};
@@ -171,7 +172,9 @@ class Survey {
       std::array<char, IF_NAMESIZE> interface {};
       if (entry.ndev_ifindex != 0) ::if_indextoname(entry.ndev_ifindex, interface.data());
       const bool named =
-          gid == address || (!settings_.address.empty() && settings_.address == interface.data());
+          std::ranges::any_of(base::split(settings_.address, ','), [&](std::string_view name) {
+            return gid == base::IpAddress::parse(name) || name == interface.data();
+          });
       const std::tuple rank(named, !gid.is_link_local(), gid.is_v4());
       if (!gid.is_unicast() || rank <= best) continue;
       best = rank;

@@ -24,6 +24,8 @@ struct Port {
   bool needs_gid = false;  ///< Packets carry GIDs: on Ethernet, and on some InfiniBand ports.
   std::uint32_t mtu = 0;
   std::uint32_t max_message = 0;
+  std::uint8_t traffic_class = 0;  ///< The device adds the ECN bits.
+  std::uint8_t service_level = 0;
   std::string interface;  ///< Empty on InfiniBand.
   std::string why;        ///< Why this one of several; empty if there was no choice.
 };

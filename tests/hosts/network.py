@@ -98,15 +98,18 @@ class Network(contextlib.ExitStack):
         return Host(name, self)
 
     @staticmethod
-    def link(one: Host, one_address: str, other: Host, other_address: str, mtu: int) -> None:
-        """Each end is named after the host that it leads to."""
-        one.shell(f"ip link add to-{other.name} type veth peer to-{one.name} netns {other.pid}")
-        for host, peer, address in [(one, other, one_address), (other, one, other_address)]:
+    def link(
+        one: Host, one_address: str, other: Host, other_address: str, mtu: int, name: str = ""
+    ) -> None:
+        """Without a name, each end is named after the host that it leads to."""
+        ends = [name or f"to-{other.name}", name or f"to-{one.name}"]
+        one.shell(f"ip link add {ends[0]} type veth peer {ends[1]} netns {other.pid}")
+        for host, end, address in [(one, ends[0], one_address), (other, ends[1], other_address)]:
             suffix = "/64 nodad" if ":" in address else "/24"
             # A veth would pass a batch on whole, but filters must see packets, as on a wire.
             host.shell(
-                f"ip link set to-{peer.name} mtu {mtu} gso_max_segs 1 up\n"
-                f"ip address add {address}{suffix} dev to-{peer.name}"
+                f"ip link set {end} mtu {mtu} gso_max_segs 1 up\n"
+                f"ip address add {address}{suffix} dev {end}"
             )
 
     def pair(self, addresses: tuple[str, str], mtu: int = 1500) -> tuple[Host, Host]:
