@@ -21,6 +21,7 @@ from network import Network, why_unavailable
 
 MEGA = 1_000_000
 QUEUE = 256_000
+FRAME = 1098  # With 1,024 bytes of a write, which are thus 93% of a full link.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Bench:
                 star = Star.make(net, 8)
                 star.narrow(bottleneck, QUEUE)
                 if marks:
-                    star.mark_above(bottleneck * 98 // 100, QUEUE // 4)
+                    star.mark_above(bottleneck // 8 // FRAME, QUEUE // 2 // FRAME)
                 facts = self.start(star).finish()
             rates = goodputs(facts)
             fairness = sum(rates) ** 2 / len(rates) / sum(rate**2 for rate in rates)

@@ -53,9 +53,10 @@ class Star:
     def narrow(self, bits: int, queue: int) -> None:
         shape(self.router, "to-h0", bits, queue)
 
-    def mark_above(self, bits: int, burst: int) -> None:
-        """Marks what a queue that drains at this rate would hold beyond `burst` bytes."""
-        limit = f"limit rate over {bits // 8} bytes/second burst {burst} bytes"
+    def mark_above(self, packets: int, burst: int) -> None:
+        """Marks what would not fit a queue of `burst` packets that drains so many a second."""
+        # A limit in bytes would allow a whole second's worth on top of its burst.
+        limit = f"limit rate over {packets}/second burst {burst} packets"
         self.router.filter("forward", "accept", f"oifname to-h0 {limit} ip ecn ect0 ip ecn set ce")
 
     def drop(self, percent: int, match: str = "") -> None:
