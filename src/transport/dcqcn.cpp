@@ -76,9 +76,7 @@ class LineRateDcqcn final : public RateControl {
     while (next_increase_ <= now) {
       point_.on_timer(parameters_);
       next_increase_ += parameters_.increase_timer;
-      if (parameters_.line_rate - point_.current() < 1) {
-        next_increase_ = kNever;
-      }
+      if (parameters_.line_rate - point_.current() < 1) next_increase_ = kNever;
     }
     return point_.current();
   }
@@ -115,7 +113,7 @@ class ScaledDcqcn final : public RateControl {
       point_->decay(with_, 1);
       point_->on_timer(with_);
       if (latest_round_trip_ > Duration::zero()) {
-        round_trip_ += (latest_round_trip_ - round_trip_) / 16;
+        round_trip_ += (latest_round_trip_ - round_trip_) / kRoundTripMemory;
       }
       scale();
       if (point_->timer_stage() >= kPeriodsUntilUnpaced) point_.reset();
@@ -132,7 +130,8 @@ class ScaledDcqcn final : public RateControl {
     rate(now);
     if (point_ && now < next_cut_) return;
     if (observed.packet_size != 0) packet_size_ = observed.packet_size;
-    round_trip_ = std::max(observed.round_trip, latest_round_trip_);
+    const Duration remembered = point_ ? round_trip_ - round_trip_ / kRoundTripMemory : Duration();
+    round_trip_ = std::max({observed.round_trip, latest_round_trip_, remembered});
     with_.least_rate = packet_size_ * kLeastPacketRate;
     const double sending = std::max(observed.sending_rate, with_.least_rate);
     if (!point_) {
@@ -156,25 +155,27 @@ class ScaledDcqcn final : public RateControl {
  private:
   static constexpr double kShortestPeriod = 400e-6;  ///< Software sends and notifies in bursts.
   static constexpr double kLongestPeriod = 1;
+  /// Periods. A period that shrank whenever the queue emptied would fill it again too fast.
+  static constexpr int kRoundTripMemory = 32;
   static constexpr double kLeastPacketRate = 100;
   static constexpr std::uint64_t kPeriodsUntilUnpaced = 512;
 
   void scale() {
     const double rate = point_->target();
-    const double feedback = std::clamp(std::chrono::duration<double>(round_trip_).count(),
-                                       kShortestPeriod, kLongestPeriod);
-    // Only packets can be marked, so a period without any would say nothing.
-    const double period = std::max(feedback, 2 * packet_size_ / point_->current());
+    const double period = std::clamp(std::chrono::duration<double>(round_trip_).count(),
+                                     kShortestPeriod, kLongestPeriod);
     with_.increase_timer = std::chrono::round<Duration>(std::chrono::duration<double>(period));
-    with_.byte_counter = static_cast<std::uint64_t>(8 * rate * period);
+    with_.byte_counter = static_cast<std::uint64_t>(20 * rate * period);
     // A step that grows with the root of the rate suits slow and fast links alike, and still
     // favours the slower of two senders, which is what makes them converge.
-    const double packets = rate * feedback / packet_size_;
+    const double packets = rate * period / packet_size_;
     with_.additive_step = rate * std::min(0.1 / std::sqrt(packets), 0.1);
-    with_.hyper_step = 5 * with_.additive_step;
+    with_.hyper_step = 8 * with_.additive_step;
   }
 
-  DcqcnParameters with_{.line_rate = 1e12, .gain = 1.0 / 16};
+  // Marks often return within five periods. With the paper's fast recovery there would then be no
+  // additive step, and unequal senders would stay unequal.
+  DcqcnParameters with_{.line_rate = 1e12, .gain = 1.0 / 16, .fast_recovery_steps = 1};
   std::optional<ReactionPoint> point_;  ///< None while unpaced.
   double packet_size_ = 1024;
   Duration round_trip_{};
