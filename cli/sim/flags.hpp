@@ -80,7 +80,8 @@ inline constexpr auto kSimFlags = std::to_array<SimFlag>({
     {"--pfc-headroom", &SimFlags::pfc_headroom, "SIZE",
      "For what a port sends after that (default: just enough)"},
     {"--congestion-control", &SimFlags::congestion_control, "NAMES",
-     "dcqcn, dcqcn-scaled (as on sockets) or none; several with commas (default: dcqcn,none)"},
+     "dcqcn, dcqcn-scaled (as on sockets) or none, or a list (default: dcqcn; for incast also "
+     "none)"},
     {"--recovery", &SimFlags::recovery, "selective-repeat|go-back-n",
      "From loss (default: selective-repeat)"},
     {"--window", &SimFlags::window, "N", "Packets in flight, 1 to 4096 (default: 4096)"},

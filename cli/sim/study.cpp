@@ -104,8 +104,8 @@ sim::TransportModel read_transport(const SimFlags& flags) {
       .burst = time_or("--burst", flags.burst, 10ms, 0s)};
 }
 
-std::vector<Control> read_controls(const SimFlags& flags) {
-  const std::string text = flags.congestion_control.value_or("dcqcn,none");
+std::vector<Control> read_controls(const SimFlags& flags, bool incast) {
+  const std::string text = flags.congestion_control.value_or(incast ? "dcqcn,none" : "dcqcn");
   std::vector<Control> controls;
   for (const std::string_view item : base::split(text, ',')) {
     const auto control = static_cast<Control>(parse_name("--congestion-control", item, kControls));
@@ -178,7 +178,7 @@ Study plan_study(const SimFlags& flags) {
       study.scenario != Scenario::all_to_all) {
     base::fail("a connection over several rails needs selective repeat; give --rails 1");
   }
-  const std::vector<Control> controls = read_controls(flags);
+  const std::vector<Control> controls = read_controls(flags, study.is_incast());
   const std::vector<std::uint32_t> counts =
       study.is_incast()
           ? parse_counts("--senders", flags.senders.value_or("8"), 1, 512)
