@@ -1,6 +1,7 @@
 #include "sim/transfer.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "sim/agenda.hpp"
@@ -37,8 +38,8 @@ void require_success(const transport::Completion& completion) {
 
 }  // namespace
 
-Commons::Commons(const Model& simulated, std::uint32_t most_transfers)
-    : model(simulated),
+Commons::Commons(Model simulated, std::uint32_t most_transfers)
+    : model(std::move(simulated)),
       message_size(kPacketsPerMessage * model.fabric.mtu),
       source(message_size),
       target(message_size),

@@ -18,7 +18,7 @@ inline constexpr std::uint32_t kPacketsPerMessage = 64;
 /// What all transfers share. They read one buffer and write another, so that memory does not grow
 /// with the traffic.
 struct Commons {
-  Commons(const Model& simulated, std::uint32_t most_transfers);
+  Commons(Model simulated, std::uint32_t most_transfers);
 
   Model model;
   std::uint32_t message_size;
