@@ -56,6 +56,12 @@ void Lane::remove(Endpoint& endpoint) {
   endpoints_.erase(endpoint.number());
 }
 
+void Lane::arm() {
+  if (feed_) feed_->arm();
+  local_.arm();
+  next_socket_look_ = {};
+}
+
 void Lane::attach(const GpuLane& gpu) {
   slots_.attach(gpu.host);
   jobs_.attach(gpu.host, gpu.jobs_posted);
@@ -215,7 +221,9 @@ bool Lane::poll(Time now, std::uint32_t looks) {
   check_kernels(now);
   bool worked = false;
   for (; looks != 0 && !worked; --looks) {
-    worked = link_ ? receive(now) : feed_->poll(*this, now);
+    worked = link_ ? socket_is_due(now) && receive(now) : feed_->poll(*this, now);
+    // A poll visits every active queue, so it must take the answers to as many.
+    for (const auto& inlet : local_.inlets) worked |= receive(*inlet, active_.size() + 1, now);
     if (link_ && link_->has_groups()) [[unlikely]]
       worked |= receive_multicast(now);
     worked |= jobs_.collect();
@@ -234,7 +242,14 @@ bool Lane::transmit(Time now) {
 
 bool Lane::advance(Time now) {
   bool worked = false;
-  for (Endpoint* endpoint : active_) worked |= endpoint->advance(now);
+  auto first_unserved = active_.end();
+  for (auto each = active_.begin(); each != active_.end(); ++each) {
+    worked |= (*each)->advance(now);
+    if (local_.found_full && first_unserved == active_.end()) first_unserved = each + 1;
+  }
+  // So that queues take turns at a full ring.
+  std::rotate(active_.begin(), first_unserved, active_.end());
+  local_.found_full = false;
   if (link_) link_->flush();
   jobs_.recycle();
   std::erase_if(active_, [&worked](Endpoint* endpoint) {
@@ -275,6 +290,10 @@ void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
 
 NicCounters Lane::counters() const {
   NicCounters counters = link_ ? link_->counters() : NicCounters();
+  counters.packets_sent += counters_.packets_sent;
+  counters.packets_received += counters_.packets_received;
+  counters.send_errors += counters_.send_errors;
+  counters.malformed_packets += counters_.malformed_packets;
   counters.icrc_errors = counters_.icrc_errors;
   counters.unknown_queue_packets = counters_.unknown_queue_packets;
   counters.stranger_packets = counters_.stranger_packets;
