@@ -12,6 +12,11 @@ target_compile_definitions(warpverbs_cli PRIVATE WARPVERBS_VERSION="${PROJECT_VE
 target_link_libraries(warpverbs_cli PRIVATE warpverbs::warpverbs wv_gpu CLI11::CLI11
                                             nlohmann_json::nlohmann_json)
 
+target_sources(warpverbs_cli PRIVATE sim/json.cpp sim/sim.cpp sim/study.cpp sim/svg.cpp
+                                     sim/table.cpp sim/values.cpp)
+target_link_libraries(warpverbs_cli PRIVATE wv_sim)
+set_source_files_properties(sim/json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
 # Parsing flags and printing JSON need no speed, and take far longer to compile with it.
 set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(run_preload.cpp PROPERTIES COMPILE_DEFINITIONS

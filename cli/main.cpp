@@ -10,6 +10,7 @@
 #include "json.hpp"
 #include "perf/perf.hpp"
 #include "run.hpp"
+#include "sim/flags.hpp"
 #include "stat/stat.hpp"
 #include "warpverbs/error.hpp"
 
@@ -100,6 +101,13 @@ int run(int argc, char** argv) {
   CLI::App* stat = app.add_subcommand("stat", "Show the queues and waits of a running process");
   add_stat_flags(*stat, stat_flags);
 
+  SimFlags sim_flags;
+  CLI::App* sim = app.add_subcommand("sim", "Run the transport on a simulated fabric");
+  for (const SimFlag& flag : kSimFlags) {
+    add_text(*sim, flag.name, sim_flags.*flag.text, flag.form, flag.help);
+  }
+  sim->add_flag("--json", sim_flags.json, "Print JSON in place of the table");
+
   CLI::App* launch = app.add_subcommand("run", "Run a verbs program on the software NIC, wv0");
   launch->footer("As in: warpverbs run -- ibv_devinfo -v");
 
@@ -118,6 +126,8 @@ int run(int argc, char** argv) {
     fmt::print("{}", info_as_json ? info_json(found) : format_info(found));
   } else if (stat->parsed()) {
     run_stat(stat_flags);
+  } else if (sim->parsed()) {
+    run_sim(sim_flags);
   } else {
     if (perf->count("--listen") > 0) flags.listen = flags.listen.value_or("");
     run_perf(flags);

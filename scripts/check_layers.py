@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = [
-    *["base", "wire", "cuda", "memory", "transport", "cm", "link"],
+    *["base", "wire", "cuda", "memory", "transport", "sim", "cm", "link"],
     *["nic", "gpu", "verbs", "api", "world", "mpi"],
 ]
-WITHOUT_IO = {"transport", "cm"}
+WITHOUT_IO = {"transport", "sim", "cm"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 
 # These are handed packets and time. They may include only what is listed here, so that a
 # socket, a thread or CUDA cannot arrive through a header that nobody thought to forbid.
 TRANSPORT_INCLUDES = re.compile(
-    r"(transport|cm|wire|memory|warpverbs)/.*|base/(clock|fail|ip_address|prefetch|ring)\.hpp"
+    r"(transport|sim|cm|wire|memory|warpverbs)/.*|base/(clock|fail|ip_address|prefetch|ring)\.hpp"
     r"|algorithm|array|bit|chrono|compare|concepts|cmath|cstddef|cstdint|cstring|deque|functional"
     r"|limits|map|memory|new|numeric|optional|ranges|set|span|string|string_view|tuple|type_traits"
-    r"|unordered_map|utility|variant|vector"
+    r"|queue|unordered_map|utility|variant|vector"
 )
 TRANSPORT_MAY_NOT_SAY = re.compile(
     r"::now\s*\(|\b(clock_gettime|gettimeofday|this_thread)\b|\bstd::(j?thread|mutex)\b"
