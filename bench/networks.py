@@ -135,7 +135,7 @@ class Bench:
         with Network() as net:
             rails = Rails.make(net, 4)
             for rail in range(4):
-                shape(rails.hosts[1], f"rail{rail}", 200 * MEGA, QUEUE)
+                shape(rails.hosts[1], f"rail{rail}", 100 * MEGA, QUEUE)
 
             def start(count: int) -> Flows:
                 return Flows(

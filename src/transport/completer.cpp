@@ -55,7 +55,7 @@ void Completer::receive(const wire::Packet& packet, std::uint32_t rail, Time now
   } else if (context_.selective()) {
     on_early_response(packet, position, rail, now);
   } else {
-    repair();
+    repair(now);
   }
   if (executed_ > acknowledged() || !early_.empty()) [[unlikely]]
     catch_up(now);
@@ -78,11 +78,12 @@ void Completer::on_acknowledge(wire::Syndrome syndrome, Position position, std::
     give_up(status_of(syndrome.nak_code()));
   } else if (kind == AckKind::nak) {
     ++context_.counters.sequence_naks_received;
-    repair();
+    repair(now);
   } else if (!reached && context_.selective()) {
     on_early_acknowledge(position + 1, rail, now);
   } else if (!reached) {
-    repair();  // Rule: an acknowledgement that passes an unanswered read or atomic forces a retry.
+    repair(
+        now);  // Rule: an acknowledgement that passes an unanswered read or atomic forces a retry.
   }
 }
 
@@ -142,10 +143,11 @@ void Completer::move_to(Position position, Time now) {
 }
 
 /// Go-back-N. Every packet behind a gap reports it, and only the first report counts.
-void Completer::repair() {
+void Completer::repair(Time now) {
   if (repairing_ || paused_) return;
   if (!context_.send.patience && !spend_retry()) return;
   repairing_ = true;
+  last_loss_ = now;
   for (Rail& rail : context_.rails) rail.window.on_loss();
   requester_.seek(acknowledged_);
   deadline_ = kNever;
@@ -198,7 +200,10 @@ Status Completer::run(Turn& turn, Time now) {
   // Completing comes first, since it is what a fence waits for.
   if (const Status status = complete(now); status != Status::ok) return status;
   if (paused_) return Status::ok;
+  const bool unasked = throttled_ && requester_.requested() <= acknowledged();
   requester_.transmit(turn, acknowledged());
+  // The time for which the pacer held a request back is not the peer's silence.
+  if (unasked && requester_.requested() > acknowledged()) deadline_ = kNever;
   throttled_ = turn.throttled();
   // Rule: an unreliable request is done once it is sent.
   if (!context_.reliable()) acknowledge_before(requester_.next(), now);

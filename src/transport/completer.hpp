@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "transport/context.hpp"
 #include "transport/early_packets.hpp"
@@ -48,7 +49,7 @@ class Completer {
   void on_rnr_nak(wire::Syndrome syndrome, Time now);
   bool acknowledge_before(Position position, Time now);
   void move_to(Position position, Time now);
-  void repair();
+  void repair(Time now);
   void pause(Time now, Duration time, Status if_too_long);
   void give_up(Status status);
   bool spend_retry();
@@ -63,6 +64,7 @@ class Completer {
   void on_timer(Turn& turn);
   bool waits_out_pause(Turn& turn);
   void on_timeout(Time now);
+  void go_back();
   /// The peer has told of a packet for the first time.
   void on_news() {
     retries_ = 0;
@@ -90,8 +92,7 @@ class Completer {
   Time gpu_wait_ = kNever;  ///< Since when it has waited for nothing but the local GPU.
   Duration silence_{};      ///< Timeouts since the peer was last heard, added up.
   Duration held_{};         ///< The part of a silence for which this host held the packets.
-  Time lossy_until_{};
-  std::uint64_t retransmitted_ = 0;  ///< The counter, as of then.
+  std::optional<Time> last_loss_;
   std::uint32_t retries_ = 0;
   std::uint32_t rnr_retries_ = 0;
   bool paused_ = false;

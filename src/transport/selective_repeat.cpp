@@ -14,7 +14,7 @@ void Completer::on_gap_report(std::int64_t ahead, wire::GapReport report, std::u
   const std::int64_t end = ahead + report.offset + report.length;
   const auto in_flight = static_cast<std::int64_t>(requester_.next() - acknowledged());
   if (paused_ || in_flight == 0 || end < 0 || ahead > in_flight) return;
-  if (report == wire::GapReport::go_back()) return repair();
+  if (report == wire::GapReport::go_back()) return repair(now);
 
   const auto at = [this](std::int64_t offset) {
     return acknowledged() + static_cast<Position>(std::max<std::int64_t>(offset, 0));
@@ -25,6 +25,7 @@ void Completer::on_gap_report(std::int64_t ahead, wire::GapReport report, std::u
   if (report.length != 0 && end > 0) {
     scoreboard.on_passed(ahead < 0 ? ~Position{0} : at(ahead), at(end - 1), rail);
   }
+  if (scoreboard.has_losses()) last_loss_ = now;
   if (news) on_news();
 }
 
@@ -33,10 +34,11 @@ void Completer::on_early_response(const wire::Packet& packet, Position position,
   executed_ = std::max(executed_, position);
   if (paused_ || early_.has(packet.headers.psn)) return;
   const wire::Psn expected = context_.send.first_psn + acknowledged();
-  if (!early_.keep(*context_.receive.network.pool, expected, packet, rail)) return repair();
+  if (!early_.keep(*context_.receive.network.pool, expected, packet, rail)) return repair(now);
   Scoreboard& scoreboard = requester_.keep_score(acknowledged_);
   scoreboard.on_held_before(position, now);
   scoreboard.on_answered(position, rail, now);
+  if (scoreboard.has_losses()) last_loss_ = now;
   on_news();
 }
 
@@ -46,6 +48,7 @@ void Completer::on_early_acknowledge(Position end, std::uint32_t rail, Time now)
   Scoreboard& scoreboard = requester_.keep_score(acknowledged_);
   if (scoreboard.on_held_before(end, now)) on_news();
   scoreboard.on_overtaken(end, rail);
+  if (scoreboard.has_losses()) last_loss_ = now;
 }
 
 /// Takes what came early, as far as nothing is missing any more.
@@ -58,7 +61,6 @@ void Completer::catch_up(Time now) {
 
 /// A timeout may be a pause or a slow peer, so it repeats little, and leaves the windows alone.
 void Completer::probe(Time now) {
-  probed_ = true;
   Scoreboard& scoreboard = requester_.keep_score(acknowledged_);
   const bool several = context_.rails.several();
   for (RailSet silent = several ? context_.rails.on_timeout(now) : 0; silent != 0;

@@ -28,14 +28,12 @@ Duration Completer::timeout() const {
 }
 
 void Completer::set_timer(Time now) {
-  if (requester_.keeps_score() && context_.counters.retransmitted_packets != retransmitted_) {
-    retransmitted_ = context_.counters.retransmitted_packets;
-    if (!probed_) lossy_until_ = now + kLossMemory;
-  }
   if (deadline_ != kNever || (requester_.next() == acknowledged() && !throttled_)) return;
   Duration wait = timeout();
   hurried_ = false;
-  if (now < lossy_until_ && !probed_) [[unlikely]] {
+  // Retry counts are a promise about when packets are sent again.
+  if (last_loss_ && context_.send.patience && now - *last_loss_ < kLossMemory && !probed_)
+      [[unlikely]] {
     const Duration unusual = context_.rails.longest_round_trip() + kEarliestProbe;
     hurried_ = unusual < wait;
     wait = std::min(wait, unusual);
@@ -55,7 +53,11 @@ void Completer::on_timer(Turn& turn) {
   }
   if (hurried_) {
     probed_ = true;
-    if (!requester_.has_repairs()) requester_.probe(acknowledged_, false);
+    if (!context_.selective()) {
+      go_back();
+    } else if (!requester_.has_repairs()) {
+      requester_.probe(acknowledged_, false);
+    }
   } else if (!waits_out_pause(turn)) {
     on_timeout(now);
   }
@@ -85,10 +87,15 @@ void Completer::on_timeout(Time now) {
   } else if (!spend_retry()) {
     return;
   }
+  probed_ = true;
   if (context_.selective()) return probe(now);
-  Window& window = context_.rails[0].window;
-  if (retries_ == 1) window.on_loss();
-  window.on_stall();
+  if (retries_ == 1) context_.rails[0].window.on_loss();
+  go_back();
+}
+
+/// With a few packets, which find out whether the peer takes any.
+void Completer::go_back() {
+  context_.rails[0].window.on_stall();
   repairing_ = true;
   requester_.seek(acknowledged_);
 }
