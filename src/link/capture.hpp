@@ -16,8 +16,9 @@
 
 namespace wv::link {
 
-/// The file that `Settings::capture` names. It is started afresh unless this process has written
-/// to it before or another is writing to it now. Any thread may append.
+/// The file that `Settings::capture` names. Any number of threads and processes may append, at
+/// once or in turn. Packets that are there already stay; any other content is replaced. Both are
+/// logged.
 class CaptureFile {
  public:
   /// Throws `Error` if the file cannot be written.
@@ -40,7 +41,8 @@ class Capture {
 
   /// Adds a datagram, given in pieces, under made-up Ethernet, IP and UDP headers.
   void add(const base::SocketAddress& source, const base::SocketAddress& destination,
-           std::uint16_t ip_id, std::initializer_list<std::span<const std::byte>> pieces);
+           std::uint16_t ip_id, std::uint8_t traffic_class,
+           std::initializer_list<std::span<const std::byte>> pieces);
 
   /// Hands what was added to the kernel, where it outlives the process.
   void flush();

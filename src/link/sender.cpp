@@ -64,8 +64,22 @@ bool Sender::send(const Route& route, const wire::Headers& headers,
   return !has_room(segment_size_);
 }
 
+/// A class for one call would override the priority, so the socket itself changes.
+void Sender::classify() {
+  const int socket = route_.descriptor();
+  for (Classed& each : sockets_) {
+    if (each.socket != socket && each.socket != -1) continue;
+    each.socket = socket;
+    if (std::exchange(each.traffic_class, route_.traffic_class()) != route_.traffic_class()) {
+      set_traffic_class(socket, route_.source().ip.is_v4(), each.traffic_class);
+    }
+    return;
+  }
+}
+
 void Sender::flush() {
   if (count_ == 0) return;
+  classify();
   const std::span<const Entry> entries = std::span(entries_).first(count_);
   if (count_ == 1 || !batching_) {
     send_singly(entries);
@@ -156,7 +170,8 @@ void Sender::account(std::span<const Entry> entries, int error) {
   if (capture_ == nullptr) return;
   std::uint16_t ip_id = 0;
   for (const Entry& entry : entries) {
-    capture_->add(route_.source(), route_.peer(), ip_id++, {entry.head, entry.payload, entry.tail});
+    capture_->add(route_.source(), route_.peer(), ip_id++, route_.traffic_class().byte,
+                  {entry.head, entry.payload, entry.tail});
   }
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/local_socket.hpp"
 #include "base/log.hpp"
 #include "base/thread.hpp"
 
@@ -13,7 +14,7 @@ namespace wv::local {
 namespace {
 
 /// Each takes a file descriptor. Further ones are turned away.
-constexpr std::size_t kMostClients = std::size_t{2} * kMaxMappingQueues;
+constexpr std::size_t kMostClients = std::size_t{2} * detail::kMaxMappingQueues;
 
 bool has_any_in(const std::set<std::uint64_t>& serials, std::uint64_t after, std::uint64_t last) {
   const auto next = serials.upper_bound(after);
@@ -34,14 +35,15 @@ Exporter::~Exporter() {
 
 void Exporter::listen(const NicInfo& nic) {
   const Lock lock(mutex_);
-  const std::optional<base::IpAddress> ip = base::IpAddress::parse(nic.ip);
-  if (poller_ || !ip) return;
+  if (poller_) return;
   try {
-    poller_.emplace();
-    base::FileDescriptor listener = link::listen_locally({*ip, nic.port}, kSocketName);
-    thread_ = base::start_thread("wv-offers", [this] { run(); });
-    listener_ = std::move(listener);
+    const Poller& poller = poller_.emplace();
+    base::FileDescriptor socket = base::listen_locally(socket_name(nic.ip, nic.port));
+    if (!socket) base::fail("cannot listen on a Unix socket ({})", base::error_text());
+    const int listener = listener_.emplace(std::move(socket)).get();
+    thread_ = base::start_thread("wv-offers", [this, listener, &poller] { run(listener, poller); });
   } catch (const Error& error) {
+    listener_.reset();
     base::log(settings_.log, LogLevel::warning,
               fmt::format("peers cannot map this NIC's GPU memory: {}", error.what()));
   }
@@ -128,7 +130,7 @@ void Exporter::offer_what_is_new(Client& client) {
 
 void Exporter::notify(Client& client, Notice::Kind kind, const Offer& offer) {
   client.unanswered.insert(++serial_);
-  if (!client.dismissed && !tell(client.socket, Notice{kind, serial_, offer})) dismiss(client);
+  if (!client.dismissed && !tell(client.socket.get(), Notice{kind, serial_, offer})) dismiss(client);
 }
 
 void Exporter::dismiss(Client& client) {
@@ -138,35 +140,35 @@ void Exporter::dismiss(Client& client) {
 
 bool Exporter::serve(Client& client) {
   if (!client.greeting) {
-    if (!hear(client.socket, client.greeting.emplace())) return false;
+    if (!hear(client.socket.get(), client.greeting.emplace())) return false;
     offer_what_is_new(client);
     notify(client, Notice::Kind::welcome, {});
     return true;
   }
   Answer answer;
-  if (!hear(client.socket, answer)) return false;
+  if (!hear(client.socket.get(), answer)) return false;
   client.unanswered.erase(answer.serial);
   client.late = client.late && !client.unanswered.empty();
   return true;
 }
 
-void Exporter::accept() {
+void Exporter::accept(int listener) {
   base::FileDescriptor socket(
-      ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+      ::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket) {
     std::this_thread::sleep_for(kStatusPeriod);  // Out of descriptors, it would spin.
-  } else if (clients_.size() < kMostClients && link::is_same_user(socket.get())) {
-    clients_.push_back({std::move(socket)});
+  } else if (clients_.size() < kMostClients && base::peer_of_same_user(socket)) {
+    clients_.emplace_back(std::move(socket));
   }
 }
 
-void Exporter::run() {
+void Exporter::run(int listener, const Poller& poller) {
   std::vector<pollfd> sockets;
-  for (Lock lock(mutex_); poller_ && !stopping_;) {
-    sockets.assign({{listener_.get(), POLLIN, 0}});
+  for (Lock lock(mutex_); !stopping_;) {
+    sockets.assign({{listener, POLLIN, 0}});
     for (const Client& client : clients_) sockets.push_back({client.socket.get(), POLLIN, 0});
     lock.unlock();
-    poller_->sleep(sockets, sockets.size() > 1);
+    poller.sleep(sockets, sockets.size() > 1);
     lock.lock();
     auto socket = sockets.begin();
     for (auto client = clients_.begin(); client != clients_.end();) {
@@ -176,7 +178,7 @@ void Exporter::run() {
       client = stays ? std::next(client) : clients_.erase(client);
     }
     answered_.notify_all();
-    if (sockets.front().revents != 0) accept();
+    if (sockets.front().revents != 0) accept(listener);
   }
 }
 

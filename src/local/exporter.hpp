@@ -8,7 +8,9 @@
 #include <optional>
 #include <set>
 #include <thread>
+#include <utility>
 
+#include "base/uninherited.hpp"
 #include "local/messages.hpp"
 #include "local/poller.hpp"
 #include "nic/path.hpp"
@@ -43,17 +45,19 @@ class Exporter {
     ProtectionDomain domain;
   };
   struct Client {
-    base::FileDescriptor socket;
-    std::optional<Greeting> greeting{};
-    std::set<std::uint32_t> keys{};        ///< That it has been offered.
-    std::set<std::uint64_t> unanswered{};  ///< Serials.
+    explicit Client(base::FileDescriptor accepted) : socket(std::move(accepted)) {}
+
+    base::Uninherited socket;
+    std::optional<Greeting> greeting;
+    std::set<std::uint32_t> keys;        ///< That it has been offered.
+    std::set<std::uint64_t> unanswered;  ///< Serials.
     bool dismissed = false;                ///< It hears no more, and hanging up answers everything.
     bool late = false;                     ///< Set-up does not wait for it until it has caught up.
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  void run();
-  void accept();
+  void run(int listener, const Poller& poller);
+  void accept(int listener);
   bool serve(Client& client);
   const OwnQueue* queue_of(const Client& client) const;
   void offer_what_is_new(Client& client);
@@ -70,7 +74,7 @@ class Exporter {
   std::uint64_t serial_ = 0;
   bool stopping_ = false;
   std::optional<Poller> poller_;
-  base::FileDescriptor listener_;
+  std::optional<base::Uninherited> listener_;
   std::thread thread_;
 };
 

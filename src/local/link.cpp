@@ -5,18 +5,10 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/local_socket.hpp"
 #include "base/log.hpp"
 
 namespace wv::local {
-namespace {
-
-bool leads_to_this_process(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid == ::getpid();
-}
-
-}  // namespace
 
 Link::Link(const Settings& settings, gpu::Runtime& runtime, GpuWords words,
            const nic::PathQueue& queue, ProtectionDomain domain)
@@ -27,16 +19,18 @@ Link::Link(const Settings& settings, gpu::Runtime& runtime, GpuWords words,
 
 void Link::dial(const Address& peer) {
   const std::lock_guard lock(mutex_);
-  try {
-    const auto ip = base::IpAddress::parse(peer.roce().ip).value_or(base::IpAddress());
-    socket_ = link::dial_locally({ip, peer.roce().port}, kSocketName);
-    if (!socket_ || !tell(socket_, Greeting{peer.roce().queue_number, peer.extension().token})) {
-      base::fail("the peer offers no GPU memory; it has gone, or its log says why");
-    }
-    same_process_ = leads_to_this_process(socket_.get());
-  } catch (const Error& error) {
-    why_ended_ = error.what();
+  base::FileDescriptor socket = base::connect_locally(socket_name(peer.roce().ip, peer.roce().port));
+  if (!socket) {
+    why_ended_ = fmt::format("the peer's offers cannot be reached ({}); see its log, and `ulimit -n`", base::error_text());
+    return;
   }
+  const std::optional<pid_t> process = base::peer_of_same_user(socket);
+  if (!process || !tell(socket.get(), Greeting{peer.roce().queue_number, peer.extension().token})) {
+    why_ended_ = process ? "the peer has hung up" : "another user holds the peer's socket name";
+    return;
+  }
+  same_process_ = process == ::getpid();
+  socket_ = socket_owner_.emplace(std::move(socket)).get();
 }
 
 void Link::await_welcome() {
@@ -58,7 +52,7 @@ std::string Link::why_not_mapped(const RemoteSpan& span) const {
     return fmt::format(
         "the peer has not offered it: it is host memory, of another domain, deregistered or not "
         "among the peer's first {} GPU and pinned regions, or the peer has yet to connect",
-        kMaxMappedRegions);
+        detail::kMaxMappedRegions);
   }
   const Known& region = found->second;
   if (!memory::lies_within(span.address() - region.address, span.size(), region.size)) {
@@ -69,14 +63,14 @@ std::string Link::why_not_mapped(const RemoteSpan& span) const {
 
 int Link::socket() const {
   const std::lock_guard lock(mutex_);
-  return why_ended_.empty() ? socket_.get() : -1;
+  return why_ended_.empty() ? socket_ : -1;
 }
 
 std::optional<Notice> Link::receive() {
   Notice notice;
   if (!hear(socket_, notice)) {
     end(fmt::format("the peer's queue has failed or closed, or its NIC serves over {} others",
-                    2 * kMaxMappingQueues));
+                    2 * detail::kMaxMappingQueues));
     return {};
   }
   const Offer& offer = notice.offer;
@@ -151,7 +145,7 @@ void Link::end(std::string why) {
   if (why_ended_.empty()) why_ended_ = std::move(why);
   queue_ = nullptr;
   known_.clear();
-  if (socket_) ::shutdown(socket_.get(), SHUT_RDWR);
+  if (socket_ >= 0) ::shutdown(socket_, SHUT_RDWR);
   welcome_.notify_all();
 }
 

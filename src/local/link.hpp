@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "base/uninherited.hpp"
 #include "local/mappings.hpp"
 #include "local/table.hpp"
 
@@ -64,7 +65,8 @@ class Link {
   mutable std::mutex mutex_;
   std::condition_variable welcome_;
   const nic::PathQueue* queue_;
-  base::FileDescriptor socket_;  ///< Set once.
+  std::optional<base::Uninherited> socket_owner_;
+  int socket_ = -1;  ///< Set once.
   bool same_process_ = false;
   bool welcomed_ = false;
   std::string why_ended_;

@@ -4,19 +4,25 @@
 // agrees. The queue hangs up only when its kernels have left all the owner's memory.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstdint>
-#include <span>
+#include <string>
 #include <string_view>
 
 #include "base/clock.hpp"
+#include "base/ip_address.hpp"
 #include "cuda/peer_memory.hpp"
-#include "link/local_socket.hpp"
+#include "warpverbs/detail/direct_table.hpp"
 #include "warpverbs/region.hpp"
 
 namespace wv::local {
 
-/// The number is that of these messages, so other versions never meet.
-inline constexpr std::string_view kSocketName = "gpu/1";
+/// Of the NIC at that address. The number is that of these messages, so other versions never meet.
+inline std::string socket_name(std::string_view ip, std::uint16_t port) {
+  const base::SocketAddress nic{base::IpAddress::parse(ip).value_or(base::IpAddress()), port};
+  return "warpverbs/gpu/1/" + nic.to_string();
+}
 
 /// How long a set-up call waits for a table to change. The change still happens if it is late.
 inline constexpr Duration kSetUpPatience = std::chrono::seconds(2);
@@ -52,16 +58,16 @@ struct Answer {
   std::uint64_t serial = 0;
 };
 
+/// A Unix socket takes so few bytes whole or not at all.
 template <class Message>
-bool tell(const base::FileDescriptor& socket, const Message& message) {
-  return link::send_message(socket.get(), std::as_bytes(std::span(&message, 1)), {});
+bool tell(int socket, const Message& message) {
+  return ::send(socket, &message, sizeof message, MSG_NOSIGNAL) == ssize_t{sizeof message};
 }
 
 /// For a socket that is readable. False means that the other end has hung up, or talks nonsense.
 template <class Message>
-bool hear(const base::FileDescriptor& socket, Message& message) {
-  link::PassedDescriptors none;
-  return link::receive_message(socket.get(), std::as_writable_bytes(std::span(&message, 1)), none);
+bool hear(int socket, Message& message) {
+  return ::recv(socket, &message, sizeof message, 0) == ssize_t{sizeof message};
 }
 
 }  // namespace wv::local

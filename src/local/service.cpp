@@ -34,7 +34,7 @@ Importer* Service::importer() {
 bool Service::take_place(const Reachable& own) {
   std::unique_lock lock(mutex_);
   std::optional<Reachable>& place = places_.at(own.key % detail::kTablePlaces);
-  if (place || region_count_ == kMaxMappedRegions) return false;
+  if (place || region_count_ == detail::kMaxMappedRegions) return false;
   place = own;
   ++region_count_;
   change_tables(lock, own.region.domain,
@@ -51,7 +51,7 @@ std::uint32_t Service::add_region(const memory::Registration& region, int ordina
   // At least half of the places are free, so this takes two draws on average.
   std::uint32_t key = path_.add_region(region);
   for (; !take_place({key, region}); key = path_.add_region(region)) {
-    if (const std::lock_guard lock(mutex_); region_count_ == kMaxMappedRegions) return key;
+    if (const std::lock_guard lock(mutex_); region_count_ == detail::kMaxMappedRegions) return key;
     path_.change_regions([key](memory::RegionTable& regions) { regions.remove(key); });
   }
   if (region.on_gpu) {
@@ -75,7 +75,7 @@ void Service::remove_region(std::uint32_t key) noexcept {
 
 std::shared_ptr<Link> Service::open_link(gpu::Runtime& runtime, const nic::PathQueue& queue,
                                          ProtectionDomain domain) {
-  if (const std::lock_guard lock(mutex_); links_.size() >= kMaxMappingQueues) return {};
+  if (const std::lock_guard lock(mutex_); links_.size() >= detail::kMaxMappingQueues) return {};
   GpuWords words(path_.lane(0));
   // Outside the lock, since the driver may hold it up.
   auto link = std::make_shared<Link>(settings_, runtime, words, queue, domain);
@@ -140,7 +140,7 @@ std::string Member::why_not_mapped(const RemoteSpan& span) const {
   if (!attached_) return "a queue maps its peer's memory at its first Queue::device or Queue::on";
   if (link_) return link_->why_not_mapped(span);
   return fmt::format("at most {} queues of a NIC map their peers' memory; close some",
-                     kMaxMappingQueues);
+                     detail::kMaxMappingQueues);
 }
 
 }  // namespace wv::local

@@ -36,7 +36,7 @@ class Service {
  private:
   friend class Member;
 
-  /// Null past `kMaxMappingQueues`.
+  /// Null past `detail::kMaxMappingQueues`.
   std::shared_ptr<Link> open_link(gpu::Runtime& runtime, const nic::PathQueue& queue,
                                   ProtectionDomain domain);
   void close_link(const std::shared_ptr<Link>& link);

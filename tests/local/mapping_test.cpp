@@ -5,6 +5,8 @@
 #include <future>
 
 #include "api/fixture.hpp"
+#include "base/local_socket.hpp"
+#include "link/local_socket.hpp"
 #include "local/mapped_suite.hpp"
 #include "local/mappings.hpp"
 #include "local/messages.hpp"
@@ -151,7 +153,7 @@ TEST_F(Mapping, CoversEveryRegionUpToTheLimitAndNoMore) {
     return regions.emplace_back(pair.b.nic.register_memory(pair.b.target.span().data(), 64))
         .remote();
   };
-  while (regions.size() < kMaxMappedRegions - 3) add();  // A side has three.
+  while (regions.size() < detail::kMaxMappedRegions - 3) add();  // A side has three.
   a.queue.device();
   for (const Region& region : regions) {
     EXPECT_TRUE(eventually([&] { return a.queue.why_not_mapped(region.remote()).empty(); }));
@@ -168,14 +170,11 @@ TEST_F(Mapping, IsOfferedOnlyToWhoeverKnowsTheQueuesToken) {
   Pair pair(gpu(), on_local());
   const Address address = pair.b.queue.address();
   const auto first_notice = [&](std::uint32_t token) {
-    const base::IpAddress ip =
-        base::IpAddress::parse(address.roce().ip).value_or(base::IpAddress());
-    const base::FileDescriptor socket =
-        link::dial_locally({ip, address.roce().port}, local::kSocketName);
+    const base::FileDescriptor socket = base::connect_locally(local::socket_name(address.roce().ip, address.roce().port));
     local::Notice notice{.kind = local::Notice::Kind::withdrawal};
-    EXPECT_TRUE(local::tell(socket, local::Greeting{address.roce().queue_number, token}) &&
+    EXPECT_TRUE(local::tell(socket.get(), local::Greeting{address.roce().queue_number, token}) &&
                 link::readable_by(socket.get(), std::chrono::steady_clock::now() + patience()) &&
-                local::hear(socket, notice));
+                local::hear(socket.get(), notice));
     return notice.kind;
   };
   EXPECT_EQ(first_notice(address.extension().token), local::Notice::Kind::offer);

@@ -11,6 +11,9 @@
 // NOLINTBEGIN(*-avoid-c-arrays): kernels cannot call the members of std::array.
 namespace wv::detail {
 
+inline constexpr std::uint32_t kMaxMappedRegions = 128;  ///< GPU and pinned, of a NIC.
+inline constexpr std::uint32_t kMaxMappingQueues = 256;  ///< Queues of a NIC that have a table.
+
 /// A region's place is the low bits of its key. A NIC draws keys until that place is free.
 inline constexpr std::uint32_t kTablePlaces = 2 * kMaxMappedRegions;
 
