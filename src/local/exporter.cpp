@@ -130,7 +130,8 @@ void Exporter::offer_what_is_new(Client& client) {
 
 void Exporter::notify(Client& client, Notice::Kind kind, const Offer& offer) {
   client.unanswered.insert(++serial_);
-  if (!client.dismissed && !tell(client.socket.get(), Notice{kind, serial_, offer})) dismiss(client);
+  if (!client.dismissed && !tell(client.socket.get(), Notice{kind, serial_, offer}))
+    dismiss(client);
 }
 
 void Exporter::dismiss(Client& client) {
@@ -153,8 +154,7 @@ bool Exporter::serve(Client& client) {
 }
 
 void Exporter::accept(int listener) {
-  base::FileDescriptor socket(
-      ::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  base::FileDescriptor socket(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket) {
     std::this_thread::sleep_for(kStatusPeriod);  // Out of descriptors, it would spin.
   } else if (clients_.size() < kMostClients && base::peer_of_same_user(socket)) {

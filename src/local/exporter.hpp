@@ -51,8 +51,8 @@ class Exporter {
     std::optional<Greeting> greeting;
     std::set<std::uint32_t> keys;        ///< That it has been offered.
     std::set<std::uint64_t> unanswered;  ///< Serials.
-    bool dismissed = false;                ///< It hears no more, and hanging up answers everything.
-    bool late = false;                     ///< Set-up does not wait for it until it has caught up.
+    bool dismissed = false;              ///< It hears no more, and hanging up answers everything.
+    bool late = false;                   ///< Set-up does not wait for it until it has caught up.
   };
   using Lock = std::unique_lock<std::mutex>;
 

@@ -19,9 +19,12 @@ Link::Link(const Settings& settings, gpu::Runtime& runtime, GpuWords words,
 
 void Link::dial(const Address& peer) {
   const std::lock_guard lock(mutex_);
-  base::FileDescriptor socket = base::connect_locally(socket_name(peer.roce().ip, peer.roce().port));
+  base::FileDescriptor socket =
+      base::connect_locally(socket_name(peer.roce().ip, peer.roce().port));
   if (!socket) {
-    why_ended_ = fmt::format("the peer's offers cannot be reached ({}); see its log, and `ulimit -n`", base::error_text());
+    why_ended_ =
+        fmt::format("the peer's offers cannot be reached ({}); see its log, and `ulimit -n`",
+                    base::error_text());
     return;
   }
   const std::optional<pid_t> process = base::peer_of_same_user(socket);

@@ -170,7 +170,8 @@ TEST_F(Mapping, IsOfferedOnlyToWhoeverKnowsTheQueuesToken) {
   Pair pair(gpu(), on_local());
   const Address address = pair.b.queue.address();
   const auto first_notice = [&](std::uint32_t token) {
-    const base::FileDescriptor socket = base::connect_locally(local::socket_name(address.roce().ip, address.roce().port));
+    const base::FileDescriptor socket =
+        base::connect_locally(local::socket_name(address.roce().ip, address.roce().port));
     local::Notice notice{.kind = local::Notice::Kind::withdrawal};
     EXPECT_TRUE(local::tell(socket.get(), local::Greeting{address.roce().queue_number, token}) &&
                 link::readable_by(socket.get(), std::chrono::steady_clock::now() + patience()) &&
