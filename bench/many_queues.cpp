@@ -1,6 +1,7 @@
-// Usage: many_queues [PAIRS]
+// Usage: many_queues [PAIRS [SIZE]]
 // Connects PAIRS queues of one NIC to as many of another, all with the default options, on the roce
-// path. Every queue writes to its peer and the bytes are checked. It prints what that cost.
+// path. Every queue writes SIZE bytes to its peer and the bytes are checked. It prints what that
+// cost.
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -25,24 +26,24 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr std::size_t kDefaultPairs = 4096;
-constexpr std::size_t kMessageSize = 1024;
-constexpr std::size_t kWords = kMessageSize / sizeof(std::uint64_t);
+constexpr std::size_t kDefaultSize = 1024;
+constexpr std::size_t kMostBytes = std::size_t{1} << 30;  ///< Of all the messages of one end.
 
 /// A NIC with its queues, and a message out and in for each of them.
 struct End {
-  End(const wv::Settings& settings, std::size_t count, std::uint64_t first_word)
-      : out(count * kWords),
-        in(count * kWords),
+  End(const wv::Settings& settings, std::size_t count, std::size_t words, std::uint64_t first_word)
+      : size(words * sizeof first_word),
+        out(count * words),
+        in(count * words),
         nic(settings),
-        source(nic.register_memory(out.data(), count * kMessageSize)),
-        target(nic.register_memory(in.data(), count * kMessageSize)) {
+        source(nic.register_memory(out.data(), count * size)),
+        target(nic.register_memory(in.data(), count * size)) {
     std::iota(out.begin(), out.end(), first_word);
   }
 
   void write_to(const End& peer) {
     for (std::size_t i = 0; i < queues.size(); ++i) {
-      queues[i].write(peer.target.remote().subspan(i * kMessageSize, kMessageSize),
-                      source.span(i * kMessageSize, kMessageSize));
+      queues[i].write(peer.target.remote().subspan(i * size, size), source.span(i * size, size));
     }
     for (wv::Queue& queue : queues) {
       const wv::Status status = queue.wait_all();
@@ -51,6 +52,7 @@ struct End {
     if (peer.in != out) wv::base::fail("the bytes that arrived are wrong");
   }
 
+  std::size_t size;
   std::vector<std::uint64_t> out, in;
   wv::Nic nic;
   wv::Region source, target;
@@ -95,11 +97,11 @@ std::string idle_cost() {
                      wake_ups() - woken);
 }
 
-void measure(std::size_t pairs) {
+void measure(std::size_t pairs, std::size_t size) {
   wv::Settings settings = wv::Settings::from_environment();
   settings.path = wv::Path::roce;
-  End left(settings, pairs, 1);
-  End right(settings, pairs, std::uint64_t{1} << 32);
+  End left(settings, pairs, (size + 7) / 8, 1);
+  End right(settings, pairs, (size + 7) / 8, std::uint64_t{1} << 32);
   fmt::print("{} connected pair(s): {} queues on two NICs with {} lane(s) each\n\n", pairs,
              2 * pairs, left.nic.info().lanes);
   fmt::print("After       Seconds  Resident MiB  Mapped MiB  Descriptors\n");
@@ -140,13 +142,17 @@ void measure(std::size_t pairs) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc > 2 || (argc == 2 && std::string_view(argv[1]) == "--help")) {
+    if (argc > 3 || (argc == 2 && std::string_view(argv[1]) == "--help")) {
       fmt::print(argc == 2 ? stdout : stderr,
-                 "Usage: many_queues [PAIRS], from 1 to {} (default: {})\n", wv::kMaxQueues,
-                 kDefaultPairs);
+                 "Usage: many_queues [PAIRS [SIZE]]: 1 to {} pairs (default: {}), and up to 1 GiB "
+                 "over all of them (default: 1 KiB each)\n",
+                 wv::kMaxQueues, kDefaultPairs);
       return argc == 2 ? 0 : 2;
     }
-    measure(argc == 2 ? wv::base::parse_count("PAIRS", argv[1], 1, wv::kMaxQueues) : kDefaultPairs);
+    const std::size_t pairs =
+        argc > 1 ? wv::base::parse_count("PAIRS", argv[1], 1, wv::kMaxQueues) : kDefaultPairs;
+    measure(pairs,
+            argc > 2 ? wv::base::parse_size("SIZE", argv[2], 8, kMostBytes / pairs) : kDefaultSize);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "many_queues: %s\n", error.what());

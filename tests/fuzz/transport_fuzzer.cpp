@@ -16,8 +16,11 @@
 
 #include "memory/fake_gpu.hpp"
 #include "memory/window_table.hpp"
+#include "transport/dcqcn.hpp"
+#include "transport/early_packets.hpp"
 #include "transport/queue_pair.hpp"
 #include "transport/shared_receive_queue.hpp"
+#include "wire/gap_report.hpp"
 
 namespace wv::test {
 namespace {
@@ -76,7 +79,12 @@ class Target final : public wire::PacketSink {
   Target(FuzzedDataProvider& input, FakeGpu& gpu) : input_(input), gpu_(gpu) {
     gpu.attach(jobs_);
     queue_.initialize({});
-    queue_.ready_to_receive({.first_psn = kFirst, .mtu = mtu_, .max_reads = number(0, 4)});
+    queue_.ready_to_receive({.first_psn = kFirst,
+                             .mtu = mtu_,
+                             .max_reads = number(0, 4),
+                             .network = {.rails = rails_,
+                                         .pool = selective_ ? &pool_ : nullptr,
+                                         .rate_control = transport::dcqcn({})}});
     transport::SendAttributes attributes{.first_psn = kFirst,
                                          .timeout = 4,
                                          .rnr_retry = static_cast<std::uint8_t>(number(0, 7)),
@@ -124,6 +132,7 @@ class Target final : public wire::PacketSink {
     require(completed_ + shared_.size() == posted_, "all work completes");
     require(jobs_.idle() && take_staging(jobs_).size() == detail::kStagingBuffers,
             "all staging buffers come back");
+    require(pool_.in_use() == 0, "all early packets are dropped");
     for (const Guarded& region : memory_) region.check();
   }
 
@@ -135,7 +144,9 @@ class Target final : public wire::PacketSink {
     // Atomics can make any one byte, but not a run of them.
     require(std::search_n(payload.begin(), payload.end(), 32, Guarded::kGuard) == payload.end(),
             "guard bytes never leave");
-    require(wire::service_of(headers.opcode) == service_, "packets belong to the service");
+    require(
+        wire::service_of(headers.opcode) == service_ || traits.family == wire::Family::notification,
+        "packets belong to the service");
     if (traits.is_response()) {
       const bool is_nak = headers.syndrome.kind() != wire::AckKind::ack;
       if (headers.psn - expected_ >= 0 || is_nak) expected_ = headers.psn + (is_nak ? 0 : 1);
@@ -240,6 +251,11 @@ class Target final : public wire::PacketSink {
         .immediate = window_key(),
         .operand = number(0, 3),
         .compare = number(0, 3)};
+    if (is_wild()) headers.opcode = wire::Opcode::congestion_notification;
+    if (selective_ && input_.ConsumeBool()) {
+      headers.syndrome = wire::Syndrome::nak(wire::NakCode::sequence_error);
+      headers.message_number = wire::GapReport{number(0, 20), number(0, 20)}.message_number();
+    }
     if (number(0, 3) == 3) headers.key = window_key();
     if (service_ == wire::Service::datagram && !is_wild()) headers.key = 0;
     if (service_ != wire::Service::reliable) expected_ = queue_.next_receive_psn();
@@ -269,7 +285,7 @@ class Target final : public wire::PacketSink {
       bytes = space;
     }
     if (const std::optional<wire::Packet> packet = wire::parse(bytes)) {
-      queue_.receive(*packet, now_);
+      queue_.receive(*packet, now_, {number(0, rails_ - 1), is_wild()});
       queue_.receive_datagram(*packet, {});
     }
   }
@@ -289,6 +305,9 @@ class Target final : public wire::PacketSink {
   FakeGpu& gpu_;
   std::uint32_t mtu_ = wire::kMinMtu << number(0, 2);
   wire::Service service_ = pick_service();
+  bool selective_ = service_ == wire::Service::reliable && input_.ConsumeBool();
+  std::uint32_t rails_ = selective_ ? number(1, 3) : 1;
+  transport::PacketPool pool_{8};
   bool shares_ = input_.ConsumeBool();
   memory::RegionTable regions_;
   memory::WindowTable windows_;
