@@ -9,7 +9,6 @@ namespace {
 namespace cg = cooperative_groups;
 using wv::Status;
 
-constexpr std::uint64_t kSlice = 64 << 10;
 constexpr unsigned kBulkThreads = 256;
 
 template <Rally kRally>
@@ -69,10 +68,10 @@ __global__ void __launch_bounds__(32) play(const __grid_constant__ Court court) 
 }
 
 __global__ void __launch_bounds__(kBulkThreads, 3)
-    write_slices(wv::DeviceQueue queue, wv::RemoteSpan to, wv::Span from) {
-  const std::uint64_t offset = blockIdx.x * kSlice;
+    write_slices(wv::DeviceQueue queue, wv::RemoteSpan to, wv::Span from, std::uint64_t slice) {
+  const std::uint64_t offset = blockIdx.x * slice;
   queue.write(cg::this_thread_block(), to.subspan(offset),
-              from.subspan(offset, min(kSlice, from.size() - offset)));
+              from.subspan(offset, min(slice, from.size() - offset)));
 }
 
 }  // namespace
@@ -86,6 +85,7 @@ void launch_rally(cudaStream_t stream, Rally rally, const Court& court) {
 
 void launch_bulk_write(cudaStream_t stream, wv::DeviceQueue queue, wv::RemoteSpan to,
                        wv::Span from) {
-  const auto blocks = static_cast<unsigned>((from.size() + kSlice - 1) / kSlice);
-  write_slices<<<blocks, kBulkThreads, 0, stream>>>(queue, to, from);
+  const std::uint64_t slice = from.size() <= 8 << 20 ? 32 << 10 : 64 << 10;
+  const auto blocks = static_cast<unsigned>((from.size() + slice - 1) / slice);
+  write_slices<<<blocks, kBulkThreads, 0, stream>>>(queue, to, from, slice);
 }

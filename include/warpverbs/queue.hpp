@@ -48,7 +48,8 @@ class Queue {
   /// The handle for kernels; include warpverbs/device.hpp to use it. The first call binds the NIC
   /// to the calling thread's current GPU, unless registered GPU memory has bound it already.
   /// That call can wait for running kernels, so make it before launching one that waits.
-  /// The handle has its own tickets and is valid while this queue lives.
+  /// On the local path it also maps the peer's GPU memory. The handle has its own tickets and is
+  /// valid while this queue lives.
   DeviceQueue device();
 
   /// This queue's operations in the order of a CUDA stream; include warpverbs/stream.hpp to use

@@ -7,6 +7,19 @@ namespace wv::local {
 using detail::kTablePlaces;
 using detail::Word;
 
+namespace {
+
+Word permit_of(std::uint32_t key, Access access, bool is_far) {
+  const auto bit = [access](Access right, Word value) { return allows(access, right) ? value : 0; };
+  return key | detail::kPermitOpen | (is_far ? detail::kPermitFar : 0) |
+         bit(Access::local_write, detail::kPermitLocalWrite) |
+         bit(Access::remote_write, detail::kPermitWrite) |
+         bit(Access::remote_read, detail::kPermitRead) |
+         bit(Access::remote_atomic, detail::kPermitAtomic);
+}
+
+}  // namespace
+
 Table::Table(gpu::Runtime& runtime, GpuWords words)
     : words_(words),
       memory_(runtime.borrow(MemoryKind::gpu, sizeof(detail::DirectTable))),
@@ -30,9 +43,8 @@ bool Table::open(const Offer& offer, std::shared_ptr<const cuda::Mapping> mappin
       !words_.finish(&place, sizeof place, deadline)) {
     return false;
   }
-  Word permit =
-      detail::permit(offer.key, offer.access) | (mapping->is_far ? detail::kPermitFar : 0);
-  if (!mapping->has_atomics) permit &= ~(static_cast<Word>(Access::remote_atomic) << 32);
+  Word permit = permit_of(offer.key, offer.access, mapping->is_far);
+  if (!mapping->has_atomics) permit &= ~detail::kPermitAtomic;
   if (!words_.store(&place.door, {permit}, deadline)) return false;
   taken_[index] = true;
   opened_[offer.key] = {permit, std::move(mapping)};
@@ -63,8 +75,7 @@ bool Table::shut_all(Time deadline) {
 
 void Table::add_own(const Reachable& own, Time deadline) {
   const memory::Registration& region = own.region;
-  const Word permit =
-      detail::permit(own.key, region.access) | (region.on_gpu ? 0 : detail::kPermitFar);
+  const Word permit = permit_of(own.key, region.access, !region.on_gpu);
   words_.store(&table_->regions[kTablePlaces + own.key % kTablePlaces],
                {permit, 0, region.address, region.size}, deadline);
 }

@@ -163,7 +163,6 @@ TEST_F(Mapping, CoversEveryRegionUpToTheLimitAndNoMore) {
   EXPECT_EQ(post(a, op::write(extra, a.source.span(0, 64))), 64U);
   regions.pop_front();
   EXPECT_EQ(post(a, op::write(add(), a.source.span(0, 64))), 0U);
-  a.queue = {};
 }
 
 TEST_F(Mapping, IsOfferedOnlyToWhoeverKnowsTheQueuesToken) {

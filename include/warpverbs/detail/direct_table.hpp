@@ -6,7 +6,6 @@
 
 #include "warpverbs/detail/descriptor.hpp"
 #include "warpverbs/detail/layout.hpp"
-#include "warpverbs/region.hpp"
 
 // NOLINTBEGIN(*-avoid-c-arrays): kernels cannot call the members of std::array.
 namespace wv::detail {
@@ -17,16 +16,16 @@ inline constexpr std::uint32_t kMaxMappingQueues = 256;  ///< Queues of a NIC th
 /// A region's place is the low bits of its key. A NIC draws keys until that place is free.
 inline constexpr std::uint32_t kTablePlaces = 2 * kMaxMappedRegions;
 
-/// A *permit* is a key, with these bits and the region's `Access` above it.
+/// A *permit* is a key with these bits above it.
+inline constexpr Word kPermitLocalWrite = Word{1} << 32;
+inline constexpr Word kPermitWrite = Word{1} << 33;
+inline constexpr Word kPermitRead = Word{1} << 34;
+inline constexpr Word kPermitAtomic = Word{1} << 35;
 inline constexpr Word kPermitOpen = Word{1} << 36;
 /// The memory is not this GPU's, so fences must reach the whole system.
 inline constexpr Word kPermitFar = Word{1} << 37;
 /// Visits are counted above the permit, where the count may wrap.
 inline constexpr Word kOneVisit = Word{1} << 40;
-
-WV_HOST_DEVICE constexpr Word permit(std::uint32_t key, Access access) {
-  return kPermitOpen | static_cast<Word>(access) << 32 | key;
-}
 
 /// Whether `held` has the key and all the rights of `wanted`.
 WV_HOST_DEVICE constexpr bool permits(Word held, Word wanted) {

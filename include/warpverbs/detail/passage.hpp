@@ -46,24 +46,21 @@ class Stay {
     const bool writes = operation.operation == OperationKind::write;
     const bool reads = operation.operation == OperationKind::read;
     std::uint32_t key = operation.remote_key;
-    Access right = writes  ? Access::remote_write
-                   : reads ? Access::remote_read
-                           : Access::remote_atomic;
+    Word right = writes ? kPermitWrite : reads ? kPermitRead : kPermitAtomic;
     address_ = operation.remote_address;
     size_ = operation.size;
     if (role == kSignal) {
       key = operation.signal_key;
-      right = operation.signal_action == SignalAction::add ? Access::remote_atomic
-                                                           : Access::remote_write;
+      right = operation.signal_action == SignalAction::add ? kPermitAtomic : kPermitWrite;
       address_ = operation.signal_address;
       size_ = operation.signal_action == SignalAction::none ? 0 : 8;
     } else if (role == kOwn) {
       key = operation.local_key;
-      right = writes ? Access::none : Access::local_write;
+      right = writes ? 0 : kPermitLocalWrite;
       address_ = operation.local_address;
       if (operation.is_inline || operation.discards_result) size_ = 0;
     }
-    wanted_ = permit(key, right);
+    wanted_ = kPermitOpen | right | key;
     region_ = &table.regions[key % kTablePlaces + (role == kOwn ? kTablePlaces : 0)];
     door_ = add_to(&region_->door, size_ != 0 ? kOneVisit : 0);
     range_ = peek_pair(&region_->address);
