@@ -1,5 +1,6 @@
 // How regions come to be mapped and are given up, on the emulated GPU.
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <deque>
 #include <future>
@@ -113,6 +114,25 @@ TEST_F(Mapping, ThatTheDriverHoldsUpStopsNeitherTrafficNorDeregistration) {
   released.set_value();
   const Region region = late.get();
   EXPECT_TRUE(eventually([&] { return a.queue.why_not_mapped(region.remote()).empty(); }));
+}
+
+TEST_F(Mapping, IsGivenUpOnlyOnceAKernelThatIsInsideHasLeft) {
+  Pair pair(gpu(), on_local());
+  const auto queue = std::bit_cast<detail::QueueHandle>(pair.a.queue.device());
+  const detail::Descriptor write =
+      detail::Draft::plan(op::write(pair.a.peer.target, pair.a.source.span()));
+  detail::Passage inside(detail::Solo{});
+  ASSERT_TRUE(inside.enter(queue, write, 0));
+  std::future<void> destroyed = std::async(std::launch::async, [&] { pair.b.target = {}; });
+  EXPECT_TRUE(eventually([&] {
+    detail::Passage later(detail::Solo{});
+    const bool admitted = later.enter(queue, write, 0);
+    later.leave();
+    return !admitted;
+  }));
+  EXPECT_EQ(destroyed.wait_for(50ms), std::future_status::timeout);
+  inside.leave();
+  EXPECT_EQ(destroyed.wait_for(patience() / 2), std::future_status::ready);
 }
 
 TEST_F(Mapping, OfAPeerWhoseGpuIsStalledHoldsUpDeregistrationOnlyUntilTheDeadline) {
