@@ -24,6 +24,9 @@ endif()
 if(WARPVERBS_SANITIZE)  # It has no CUDA, so these could only skip.
   list(REMOVE_ITEM folders ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
 endif()
+if(WARPVERBS_SANITIZE STREQUAL thread)  # These have one thread.
+  list(FILTER folders EXCLUDE REGEX "/(cm|sim|transport|wire)/CMakeLists.txt$")
+endif()
 foreach(list IN LISTS folders)
   get_filename_component(folder ${list} DIRECTORY)
   add_subdirectory(${folder})
