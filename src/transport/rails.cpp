@@ -14,7 +14,11 @@ constexpr std::uint32_t kTestsToFail = 5;
 
 void Rail::end_timing(Time now) {
   timed = kUntimed;
-  const Duration sample = std::max(now - timed_at, Duration(1));
+  Duration sample = std::max(now - timed_at, Duration(1));
+  // Counted whole, each timeout would lengthen the next. Left out, a slower path would stay
+  // unknown.
+  if (probed) sample = std::min(sample, round_trip.smoothed() * 5 / 4);
+  if (sample == Duration()) return;
   round_trip.add(sample);
   pacer.on_round_trip(sample, now);
 }

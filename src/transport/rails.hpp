@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "transport/network.hpp"
@@ -24,6 +25,7 @@ struct Rail {
   RoundTrip round_trip{};
   Position timed = kUntimed;  ///< One packet at a time measures the round trip.
   Time timed_at{};
+  bool probed = false;  ///< Since then, so the answer may be the probe's.
 
   bool suspended = false;
   std::uint32_t unanswered_tests = 0;
@@ -36,6 +38,7 @@ struct Rail {
     if (timed != kUntimed) return;
     timed = position;
     timed_at = now;
+    probed = false;
   }
   void end_timing(Time now);
 };
@@ -56,6 +59,12 @@ class Rails {
   /// A response takes the rail of its request, which was working a moment ago.
   std::uint32_t for_responses() const { return for_responses_; }
   void respond_on(std::uint32_t rail) { for_responses_ = rail; }
+  /// A repeated request suggests that some rail loses responses, so each that brings one gets the
+  /// next acknowledgement.
+  void on_repeat() { repeated_on_ |= 1U << for_responses_; }
+  RailSet take_for_acknowledgement() {
+    return std::exchange(repeated_on_, 0) | 1U << for_responses_;
+  }
 
   /// The slowest working rail's `RoundTrip::bound`.
   Duration longest_round_trip() const;
@@ -80,6 +89,7 @@ class Rails {
   std::uint32_t for_responses_ = 0;
   std::uint32_t window_limit_ = 1;
   RailSet suspended_ = 0;
+  RailSet repeated_on_ = 0;
   Duration notification_interval_{};
   bool has_marks_ = false;
 };

@@ -24,17 +24,22 @@ void Requester::on_progress(Position acknowledged, Time now) {
   }
 }
 
+void Requester::forget_fetched() {
+  fetch_ = next_;
+  prefetch_.clear();
+}
+
 void Requester::probe(Cursor acknowledged, bool every_rail) {
   Scoreboard& scoreboard = keep_score(acknowledged);
   // A queue that is stalled must not sit on the lane's staging buffers.
-  fetch_ = next_;
-  prefetch_.clear();
+  forget_fetched();
   const auto add = [this](Position position, std::uint32_t rail) {
     if (repairs_.room() != 0) repairs_.push({.position = position, .rail = rail, .probes = true});
   };
   bool covers_oldest = false;
   for (std::uint32_t rail = 0; rail < context_.rails.count(); ++rail) {
     if (every_rail) tests_ |= 1U << rail;
+    context_.rails[rail].probed = true;
     for (const bool awaits_data : {false, true}) {
       const std::optional<Position> last = scoreboard.choose_probe(rail, awaits_data);
       if (!last) continue;
@@ -80,7 +85,10 @@ void Requester::prepare_repairs(Position acknowledged) {
     Work& work = queue_.holding(repair.position);
     if (!work.fetches) continue;
     repair.fetched = fetch(repair_prefetch_, work, repair.position);
-    if (!repair.fetched && work.error == Status::ok) return;
+    if (repair.fetched || work.error != Status::ok) continue;
+    // New packets wait behind this one, so their staging buffers would never come free.
+    if (prepared_ == 0) forget_fetched();
+    return;
   }
 }
 

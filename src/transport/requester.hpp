@@ -83,6 +83,7 @@ class Requester {
   void send_query(Turn& turn, const Work& work, Position position) const;
   std::uint32_t payload_size(const Work& work, Position position) const;
 
+  void forget_fetched();
   void send_tests(Turn& turn, Position acknowledged);
   bool is_needed(const Repair& repair, Position acknowledged) const;
   void prepare_repairs(Position acknowledged);

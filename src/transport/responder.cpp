@@ -61,7 +61,9 @@ void Responder::on_duplicate(const wire::Packet& packet, Time now) {
     retirer_.acknowledge(expected_.previous());
   }
   retirer_.on_retry(packet.headers.psn, now);
-  if (context_.rails.several()) reporter_.echo(context_.rails.for_responses());
+  if (!context_.rails.several()) return;
+  context_.rails.on_repeat();
+  reporter_.echo(context_.rails.for_responses());
 }
 
 /// Rule: a gap draws one NAK, with the expected number, until it is repaired.

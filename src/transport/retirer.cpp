@@ -1,5 +1,6 @@
 #include "transport/retirer.hpp"
 
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -178,7 +179,9 @@ void Retirer::send(Turn& turn, const Acknowledgement& acknowledgement) {
   wire::Headers headers{.syndrome = syndrome,
                         .psn = acknowledgement.psn,
                         .message_number = acknowledgement.message_number};
-  turn.send_control(context_.rails.for_responses(), headers);
+  for (RailSet rails = context_.rails.take_for_acknowledgement(); rails != 0; rails &= rails - 1) {
+    turn.send_control(static_cast<std::uint32_t>(std::countr_zero(rails)), headers);
+  }
 }
 
 Status Retirer::transmit(Turn& turn, Time now) {

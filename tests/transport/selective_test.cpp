@@ -101,6 +101,29 @@ TEST_F(Selective, ALostPayloadIsFetchedFromTheGpuAgain) {
   EXPECT_EQ(sent.at(0).payload, device.slice(kMtu, kMtu));
 }
 
+TEST_F(Selective, ARepairTakesStagingBuffersFromWhatWasFetchedAhead) {
+  device.fill();
+  send_writes(4, device);
+  serve();
+  send_writes(4, device);
+  const std::vector<memory::Staging> of_other_queues = take_staging(jobs);
+  report(1, 2, 3);
+  EXPECT_EQ(serve(), "write_only 1, write_only 4, write_only 5, write_only 6, write_only 7");
+  EXPECT_EQ(queue.counters().timeouts, 0U);
+}
+
+TEST_F(Selective, AnAnswerToAProbeDoesNotLengthenTheNextTimeout) {
+  const auto first_timeout = [&](std::uint32_t index) {
+    send_writes(1, host);
+    const Duration timeout = queue.deadline() - now;
+    for (int lost = 0; lost < 3; ++lost) wait_for_deadline();
+    acknowledge(index);
+    return timeout;
+  };
+  const Duration before = first_timeout(0);
+  EXPECT_EQ(first_timeout(1), before);
+}
+
 TEST_F(Selective, ATimeoutRepeatsTwoPacketsAndTheAnswerShowsTheRest) {
   send_writes(40, host);
   EXPECT_EQ(wait_for_deadline(), "write_only 39, write_only 0");
@@ -187,6 +210,17 @@ TEST_F(TwoRails, ASilentRailHandsItsPacketsOverUntilItAnswersAgain) {
   EXPECT_EQ(queue.suspended_rails(), 0U);
   send_writes(10, host);
   EXPECT_EQ(rails_used(), std::set{1U});
+}
+
+// The last rail may work only towards this end.
+TEST_F(TwoRails, RepeatsThatComeTogetherAreAcknowledgedOnEachOfTheirRails) {
+  write(0, host, 0, 4);
+  for (origin.rail = 0; origin.rail < 2; ++origin.rail) {
+    deliver(0, request(Opcode::write_only, host, 0, 4), pattern(4));
+  }
+  turn();
+  std::erase_if(sent, [](const Sent& each) { return each.headers.syndrome != Syndrome::ack(); });
+  EXPECT_EQ(rails_used(), (std::set{0U, 1U}));
 }
 
 TEST_F(TwoRails, WhenAllAreSilentNoneIsGivenUpAndThePeerIsDead) {
