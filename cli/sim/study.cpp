@@ -98,8 +98,8 @@ sim::FabricModel read_fabric(const SimFlags& flags, bool incast) {
 
 sim::TransportModel read_transport(const SimFlags& flags) {
   return {
-      .selective_repeat =
-          !flags.recovery || parse_name("--recovery", *flags.recovery, kRecoveries) == 0,
+      .selective_repeat = !flags.recovery || base::to_lower(*flags.recovery) == "selective" ||
+                          parse_name("--recovery", *flags.recovery, kRecoveries) == 0,
       .window = count_or("--window", flags.window, transport::kMaxWindow, transport::kMaxWindow),
       .burst = time_or("--burst", flags.burst, 10ms, 0s)};
 }
@@ -108,7 +108,10 @@ std::vector<Control> read_controls(const SimFlags& flags, bool incast) {
   const std::string text = flags.congestion_control.value_or(incast ? "dcqcn,none" : "dcqcn");
   std::vector<Control> controls;
   for (const std::string_view item : base::split(text, ',')) {
-    const auto control = static_cast<Control>(parse_name("--congestion-control", item, kControls));
+    const auto control =
+        base::to_lower(item) == "off"
+            ? Control::none
+            : static_cast<Control>(parse_name("--congestion-control", item, kControls));
     if (std::ranges::count(controls, control) == 0) controls.push_back(control);
   }
   if (controls.empty()) base::fail("--congestion-control: give {}", fmt::join(kControls, ", "));

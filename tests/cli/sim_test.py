@@ -51,6 +51,10 @@ class SimTest(ProgramTest):
             settings = json.loads(self.output_of(done))["settings"]
             self.assertEqual((settings["link_gbit_per_s"], settings["ecn_max"]), (2.5, 102400))
 
+    def test_takes_the_words_of_the_settings(self) -> None:
+        done = self.sim(f"{SHORT} --recovery selective --congestion-control off --json")
+        self.assertEqual([row["congestion_control"] for row in self.results_of(done)], ["none"])
+
     def test_a_range_runs_with_and_without_dcqcn(self) -> None:
         rows = self.results_of(self.sim(f"{SHORT} --senders 2-4 --buffer 1M --json"))
         self.assertEqual(
