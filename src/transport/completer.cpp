@@ -40,7 +40,7 @@ void Completer::receive(const wire::Packet& packet, std::uint32_t rail, Time now
   const bool is_acknowledge = headers.opcode == wire::Opcode::acknowledge;
   const std::int64_t ahead = headers.psn - (context_.send.first_psn + acknowledged());
   const Position position = acknowledged() + static_cast<Position>(ahead);
-  if (context_.rails.several()) context_.rails.on_heard(rail);
+  if (context_.rails.several() && shows_working(packet, rail)) context_.rails.on_heard(rail);
   if (is_acknowledge && headers.syndrome == wire::Syndrome::nak(NakCode::sequence_error) &&
       context_.selective()) [[unlikely]] {
     on_gap_report(ahead, wire::GapReport::from(headers.message_number), rail, now);
@@ -226,6 +226,11 @@ Status Completer::complete(Time now) {
   // A failure is held back while jobs may still write the request's buffer.
   if (queue_[queue_.head()].error != Status::ok && !placing) return on_stop(now);
   const bool waits_for_gpu = placing || waits_to_fetch();
+  // A sink that is full now and then must not begin the wait afresh.
+  if (!waits_for_gpu && throttled_ && requester_.next() == acknowledged() &&
+      requester_.waits_for_gpu()) {
+    return Status::ok;
+  }
   if (!waits_for_gpu || gpu_wait_ < progress_ || gpu_wait_ == kNever) {
     gpu_wait_ = waits_for_gpu ? now : kNever;
   }

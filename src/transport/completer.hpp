@@ -74,6 +74,7 @@ class Completer {
   }
 
   // In selective_repeat.cpp.
+  bool shows_working(const wire::Packet& response, std::uint32_t rail) const;
   void on_gap_report(std::int64_t ahead, wire::GapReport report, std::uint32_t rail, Time now);
   void on_early_response(const wire::Packet& packet, Position position, std::uint32_t rail,
                          Time now);

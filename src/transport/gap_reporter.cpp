@@ -25,6 +25,17 @@ void GapReporter::on_early(const wire::Headers& request, std::uint32_t rail) {
   if (request.ack_request || (!continues && !context_.rails.several())) make_due(rail);
 }
 
+void GapReporter::echo(const wire::Packet& request, std::uint32_t rail) {
+  echoes_ |= 1U << rail;
+  const wire::Headers& headers = request.headers;
+  if (headers.opcode != wire::Opcode::write_only || headers.address != 0 || headers.key != 0 ||
+      request.payload.size() != context_.mtu()) {
+    return;
+  }
+  tested_ |= 1U << rail;
+  test_ = headers.psn;
+}
+
 void GapReporter::make_due(std::uint32_t rail) {
   Run& run = runs_.at(rail);
   if (run.due && due_count_ != 0 && due_.at(due_count_ - 1).rail == rail) --due_count_;
@@ -48,6 +59,12 @@ void GapReporter::transmit(Turn& turn, const EarlyPackets& early, wire::Psn expe
   for (; echoes_ != 0; echoes_ &= echoes_ - 1) {
     send(turn, static_cast<std::uint32_t>(std::countr_zero(echoes_)), expected,
          wire::GapReport::echo());
+  }
+  for (; tested_ != 0; tested_ &= tested_ - 1) {
+    // Its sequence number is used up, so the peer takes nothing from it.
+    wire::Headers answer{.opcode = wire::Opcode::read_response_only, .psn = test_};
+    turn.send_control(static_cast<std::uint32_t>(std::countr_zero(tested_)), answer,
+                      std::span(kTestPayload).first(context_.mtu()));
   }
   if (std::exchange(goes_back_, false)) {
     send(turn, context_.rails.for_responses(), expected, wire::GapReport::go_back());

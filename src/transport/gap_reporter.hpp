@@ -17,7 +17,8 @@ class GapReporter {
   explicit GapReporter(Context& context) : context_(context) {}
 
   void on_early(const wire::Headers& request, std::uint32_t rail);
-  void echo(std::uint32_t rail) { echoes_ |= 1U << rail; }
+  /// Shows that the rail which brought this repeated request works.
+  void echo(const wire::Packet& request, std::uint32_t rail);
   void ask_to_go_back() { goes_back_ = true; }
 
   bool has_due() const { return due_count_ != 0 || echoes_ != 0 || goes_back_; }
@@ -43,6 +44,8 @@ class GapReporter {
   std::array<Due, 64> due_{};
   std::uint32_t due_count_ = 0;
   RailSet echoes_ = 0;
+  RailSet tested_ = 0;  ///< Those that brought a test, whose answer is a full packet.
+  wire::Psn test_;
   bool goes_back_ = false;
 };
 

@@ -1,6 +1,8 @@
 // The ways to the peer: how much each may carry, how fast, and whether it works.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -11,11 +13,15 @@
 #include "transport/round_trip.hpp"
 #include "transport/window.hpp"
 #include "transport/work.hpp"
+#include "wire/packet.hpp"
 
 namespace wv::transport {
 
 /// A bit for each rail.
 using RailSet = std::uint32_t;
+
+/// The payload of a rail's test, and of the answer.
+inline constexpr std::array<std::byte, wire::kMaxMtu> kTestPayload{};
 
 struct Rail {
   static constexpr Position kUntimed = ~Position{0};

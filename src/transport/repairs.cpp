@@ -1,6 +1,5 @@
 // The part of the requester that sends single packets again.
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "transport/requester.hpp"
@@ -54,10 +53,9 @@ void Requester::probe(Cursor acknowledged, bool every_rail) {
   if (!covers_oldest) add(acknowledged.position, Repair::kAnyRail);
 }
 
-/// A write with a sequence number that is used up does nothing, and is answered. It is full, so
-/// that a rail which drops only long packets fails.
+/// A write with a sequence number that is used up does nothing, and is answered. Both are full,
+/// so that a rail which drops only long packets fails.
 void Requester::send_tests(Turn& turn, Position acknowledged) {
-  static constexpr std::array<std::byte, wire::kMaxMtu> kZeros{};
   tests_ |= context_.rails.take_tests(turn.now(), context_.counters.rail_failures);
   for (; tests_ != 0; tests_ &= tests_ - 1) {
     wire::Headers headers{.opcode = wire::Opcode::write_only,
@@ -65,7 +63,7 @@ void Requester::send_tests(Turn& turn, Position acknowledged) {
                           .psn = (context_.send.first_psn + acknowledged).previous(),
                           .length = context_.mtu()};
     turn.send_control(static_cast<std::uint32_t>(std::countr_zero(tests_)), headers,
-                      std::span(kZeros).first(context_.mtu()));
+                      std::span(kTestPayload).first(context_.mtu()));
   }
 }
 

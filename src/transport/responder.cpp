@@ -63,7 +63,7 @@ void Responder::on_duplicate(const wire::Packet& packet, Time now) {
   retirer_.on_retry(packet.headers.psn, now);
   if (!context_.rails.several()) return;
   context_.rails.on_repeat();
-  reporter_.echo(context_.rails.for_responses());
+  reporter_.echo(packet, context_.rails.for_responses());
 }
 
 /// Rule: a gap draws one NAK, with the expected number, until it is repaired.

@@ -6,6 +6,14 @@
 
 namespace wv::transport {
 
+/// A rail that drops only long packets still brings reads to the peer, and its reports back.
+bool Completer::shows_working(const wire::Packet& response, std::uint32_t rail) const {
+  if (response.payload.size() == context_.mtu()) return true;
+  const bool reads = acknowledged_.index != queue_.tail() &&
+                     queue_[acknowledged_.index].request.verb == Verb::read;
+  return !reads && !context_.rails[rail].suspended;
+}
+
 /// `ahead` is how far the missing packet is from the first unacknowledged one. Reports on different
 /// rails overtake each other, so it may be negative.
 void Completer::on_gap_report(std::int64_t ahead, wire::GapReport report, std::uint32_t rail,

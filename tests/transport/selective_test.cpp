@@ -112,6 +112,18 @@ TEST_F(Selective, ARepairTakesStagingBuffersFromWhatWasFetchedAhead) {
   EXPECT_EQ(queue.counters().timeouts, 0U);
 }
 
+TEST_F(Selective, ADeadGpuIsFoundWhileTheSinkIsFullNowAndThen) {
+  send_writes(1, device);
+  for (int second = 0; second < 32; ++second) {
+    now += std::chrono::seconds(1);
+    for (const std::uint32_t room : {0U, ~0U}) {
+      sink_room = room;
+      turn();
+    }
+  }
+  EXPECT_EQ(completed(), "1 gpu_stalled");
+}
+
 TEST_F(Selective, AnAnswerToAProbeDoesNotLengthenTheNextTimeout) {
   const auto first_timeout = [&](std::uint32_t index) {
     send_writes(1, host);
@@ -207,8 +219,32 @@ TEST_F(TwoRails, ASilentRailHandsItsPacketsOverUntilItAnswersAgain) {
   EXPECT_EQ(rails_used(), std::set{0U});
   origin.rail = 1;
   report(120, GapReport::echo());
+  EXPECT_EQ(queue.suspended_rails(), 2U);
+  respond(119);
   EXPECT_EQ(queue.suspended_rails(), 0U);
   send_writes(10, host);
+  EXPECT_EQ(rails_used(), std::set{1U});
+}
+
+TEST_F(TwoRails, ARailThatCarriesReadsButNotTheirResponsesIsGivenUp) {
+  post(Verb::read, 120 * kMtu);
+  turn();
+  for (std::uint32_t index = 0; index < 60; ++index) respond(index);
+  wait_for_deadline();
+  respond(59);
+  origin.rail = 1;
+  report(120, GapReport::echo());
+  wait_for_deadline();
+  EXPECT_EQ(queue.suspended_rails(), 2U);
+}
+
+TEST_F(TwoRails, OnlyATestIsAnsweredWithAFullPacket) {
+  write(0, host, 0, kMtu);
+  origin.rail = 1;
+  EXPECT_EQ(write(0, host, 0, kMtu), "sequence_nak 1, ack 0");
+  EXPECT_EQ(answer(0, {.opcode = Opcode::write_only, .length = kMtu}, Bytes(kMtu)),
+            "sequence_nak 1, response_only 0, ack 0");
+  EXPECT_EQ(sent.at(1).payload.size(), kMtu);
   EXPECT_EQ(rails_used(), std::set{1U});
 }
 
