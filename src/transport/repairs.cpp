@@ -1,6 +1,5 @@
 // The part of the requester that sends single packets again.
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "transport/requester.hpp"
@@ -24,17 +23,22 @@ void Requester::on_progress(Position acknowledged, Time now) {
   }
 }
 
+void Requester::forget_fetched() {
+  fetch_ = next_;
+  prefetch_.clear();
+}
+
 void Requester::probe(Cursor acknowledged, bool every_rail) {
   Scoreboard& scoreboard = keep_score(acknowledged);
   // A queue that is stalled must not sit on the lane's staging buffers.
-  fetch_ = next_;
-  prefetch_.clear();
+  forget_fetched();
   const auto add = [this](Position position, std::uint32_t rail) {
     if (repairs_.room() != 0) repairs_.push({.position = position, .rail = rail, .probes = true});
   };
   bool covers_oldest = false;
   for (std::uint32_t rail = 0; rail < context_.rails.count(); ++rail) {
     if (every_rail) tests_ |= 1U << rail;
+    context_.rails[rail].probed = true;
     for (const bool awaits_data : {false, true}) {
       const std::optional<Position> last = scoreboard.choose_probe(rail, awaits_data);
       if (!last) continue;
@@ -49,10 +53,9 @@ void Requester::probe(Cursor acknowledged, bool every_rail) {
   if (!covers_oldest) add(acknowledged.position, Repair::kAnyRail);
 }
 
-/// A write with a sequence number that is used up does nothing, and is answered. It is full, so
-/// that a rail which drops only long packets fails.
+/// A write with a sequence number that is used up does nothing, and is answered. Both are full,
+/// so that a rail which drops only long packets fails.
 void Requester::send_tests(Turn& turn, Position acknowledged) {
-  static constexpr std::array<std::byte, wire::kMaxMtu> kZeros{};
   tests_ |= context_.rails.take_tests(turn.now(), context_.counters.rail_failures);
   for (; tests_ != 0; tests_ &= tests_ - 1) {
     wire::Headers headers{.opcode = wire::Opcode::write_only,
@@ -60,7 +63,7 @@ void Requester::send_tests(Turn& turn, Position acknowledged) {
                           .psn = (context_.send.first_psn + acknowledged).previous(),
                           .length = context_.mtu()};
     turn.send_control(static_cast<std::uint32_t>(std::countr_zero(tests_)), headers,
-                      std::span(kZeros).first(context_.mtu()));
+                      std::span(kTestPayload).first(context_.mtu()));
   }
 }
 
@@ -80,7 +83,10 @@ void Requester::prepare_repairs(Position acknowledged) {
     Work& work = queue_.holding(repair.position);
     if (!work.fetches) continue;
     repair.fetched = fetch(repair_prefetch_, work, repair.position);
-    if (!repair.fetched && work.error == Status::ok) return;
+    if (repair.fetched || work.error != Status::ok) continue;
+    // New packets wait behind this one, so their staging buffers would never come free.
+    if (prepared_ == 0) forget_fetched();
+    return;
   }
 }
 
