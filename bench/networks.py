@@ -126,10 +126,12 @@ class Bench:
                 time.sleep(self.seconds / 10)
                 # A new packet makes the queue look at its rate again.
                 star.senders[0].shell(
-                    f"{change} 8kbit; sleep 0.1; {change} 1gbit; bash -c 'echo >/dev/udp/{star.ROOT}/9'"
+                    f"{change} 8kbit; sleep 0.05; {change} 1gbit; bash -c 'echo >/dev/udp/{star.ROOT}/9'"
                 )
             facts = flows.finish()
-        yield Row("5 pauses of 100 ms: timeouts", int(facts[1]["timeouts"]), None, summary(facts))
+        yield Row(
+            "5 pauses of over 50 ms: timeouts", int(facts[1]["timeouts"]), None, summary(facts)
+        )
 
     def rails(self) -> Iterator[Row]:
         with Network() as net:

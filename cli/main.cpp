@@ -37,7 +37,7 @@ void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
            "Who posts; several with commas (default: kernel if a GPU is usable)");
   add_text(perf, "--memory", flags.memory, "host|gpu",
            "Where the data is (default: gpu unless only the CPU posts)");
-  add_text(perf, "--path", flags.path, "auto|roce|verbs", "The way that the data takes");
+  add_text(perf, "--path", flags.path, "auto|roce|verbs|local", "The way that the data takes");
   add_text(
       perf, "--size", flags.size, "SIZES",
       "1 B to 2 GiB: 4k, a list 64,4KiB or a doubling range 64-4096 (default: 4k; 8 for -lat)");

@@ -14,15 +14,13 @@
 namespace wv::base {
 namespace {
 
-constexpr int kLocalBacklog = 64;
-
 template <class Use>
-FileDescriptor open_local_socket(std::string_view name, Use use) {
+FileDescriptor open_local_socket(std::string_view name, int type, Use use) {
   sockaddr_un address{AF_UNIX, {}};
   const auto size =
       static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 +
                              name.copy(&address.sun_path[1], sizeof address.sun_path - 1));
-  FileDescriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  FileDescriptor socket(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (socket && !use(socket.get(), reinterpret_cast<const sockaddr*>(&address), size)) {
     const int error = errno;
     socket = {};
@@ -45,14 +43,14 @@ bool stands_for_unmapped_users(uid_t user) {
 
 }  // namespace
 
-FileDescriptor listen_locally(std::string_view name) {
-  return open_local_socket(name, [](int socket, const sockaddr* address, socklen_t size) {
-    return ::bind(socket, address, size) == 0 && ::listen(socket, kLocalBacklog) == 0;
+FileDescriptor listen_locally(std::string_view name, int type) {
+  return open_local_socket(name, type, [](int socket, const sockaddr* address, socklen_t size) {
+    return ::bind(socket, address, size) == 0 && ::listen(socket, SOMAXCONN) == 0;
   });
 }
 
-FileDescriptor connect_locally(std::string_view name) {
-  return open_local_socket(name, [](int socket, const sockaddr* address, socklen_t size) {
+FileDescriptor connect_locally(std::string_view name, int type) {
+  return open_local_socket(name, type, [](int socket, const sockaddr* address, socklen_t size) {
     return ::connect(socket, address, size) == 0;
   });
 }

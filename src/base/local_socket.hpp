@@ -1,8 +1,9 @@
-// Stream sockets between one user's processes. Their names are abstract: they belong to a network
+// Sockets between one user's processes. Their names are abstract: they belong to a network
 // namespace, and go when the socket does. Since they have no permissions, both ends check the
 // other.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include <optional>
@@ -15,8 +16,8 @@
 namespace wv::base {
 
 // Neither these calls nor their sockets block. On failure there is none, and `errno` says why.
-FileDescriptor listen_locally(std::string_view name);
-FileDescriptor connect_locally(std::string_view name);
+FileDescriptor listen_locally(std::string_view name, int type = SOCK_STREAM);
+FileDescriptor connect_locally(std::string_view name, int type = SOCK_STREAM);
 
 /// The process at the other end, if it has our effective user. Zero if it is outside our PID
 /// namespace.

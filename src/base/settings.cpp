@@ -135,7 +135,7 @@ CongestionControl parse_congestion_control(string_view what, string_view text) {
 Recovery parse_recovery(string_view what, string_view text) {
   std::string name = base::to_lower(text);
   std::erase_if(name, [](char letter) { return letter == '-' || letter == '_' || letter == ' '; });
-  if (name == "selective") return Recovery::selective;
+  if (name == "selective" || name == "selectiverepeat") return Recovery::selective;
   if (name == "gobackn") return Recovery::go_back_n;
   fail("{}: {} is not a kind of recovery. Use selective or go-back-n.", what, quote(text));
 }

@@ -2,13 +2,13 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <cstring>
 #include <string>
 
 #include "base/fail.hpp"
+#include "base/local_socket.hpp"
 
 namespace wv::link {
 namespace {
@@ -19,59 +19,31 @@ struct alignas(cmsghdr) PassedControl {
   std::array<std::byte, CMSG_SPACE(sizeof(PassedNumbers))> bytes{};
 };
 
-class LocalName {
- public:
-  /// The number is that of the ring's layout and the greeting, so other versions never meet.
-  explicit LocalName(const base::SocketAddress& nic) {
-    const std::string name = "warpverbs/local/1/" + nic.to_string();
-    address_.sun_family = AF_UNIX;
-    const std::size_t length = name.copy(&address_.sun_path[1], sizeof address_.sun_path - 1);
-    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-  }
-
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  socklen_t size() const { return size_; }
-
- private:
-  sockaddr_un address_{};
-  socklen_t size_ = 0;
-};
-
-base::FileDescriptor open_local_socket() {
-  base::FileDescriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!socket) base::fail("cannot open a Unix socket ({}); check `ulimit -n`", base::error_text());
-  return socket;
+/// The number is that of the ring's layout and the greeting, so other versions never meet.
+std::string local_name(const base::SocketAddress& nic) {
+  return "warpverbs/local/1/" + nic.to_string();
 }
 
 }  // namespace
 
 base::FileDescriptor listen_locally(const base::SocketAddress& nic) {
-  base::FileDescriptor socket = open_local_socket();
-  const LocalName name(nic);
-  if (::bind(socket.get(), name.get(), name.size()) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
-    base::fail("cannot listen on the Unix socket for {} ({}); try other WARPVERBS_PORTS",
-               nic.to_string(), base::error_text());
+  base::FileDescriptor socket = base::listen_locally(local_name(nic), SOCK_SEQPACKET);
+  if (!socket) {
+    base::fail(
+        "cannot listen on the Unix socket for {} ({}); check `ulimit -n`, or try other "
+        "WARPVERBS_PORTS",
+        nic.to_string(), base::error_text());
   }
   return socket;
 }
 
 base::FileDescriptor dial_locally(const base::SocketAddress& nic) {
-  base::FileDescriptor socket = open_local_socket();
-  const LocalName name(nic);
-  if (::connect(socket.get(), name.get(), name.size()) != 0) {
-    if (errno == ECONNREFUSED || errno == ENOENT) return {};
-    base::fail("cannot reach the peer's Unix socket ({})", base::error_text());
+  base::FileDescriptor socket = base::connect_locally(local_name(nic), SOCK_SEQPACKET);
+  if (!socket && errno != ECONNREFUSED && errno != ENOENT) {
+    base::fail("cannot reach the peer's Unix socket ({}); check `ulimit -n`", base::error_text());
   }
-  if (!is_same_user(socket.get())) base::fail("the peer runs as another user");
+  if (socket && !base::peer_of_same_user(socket)) base::fail("the peer runs as another user");
   return socket;
-}
-
-bool is_same_user(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == ::geteuid();
 }
 
 bool is_on_this_host(const base::IpAddress& ip, std::uint32_t scope) {

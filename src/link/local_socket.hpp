@@ -21,8 +21,6 @@ base::FileDescriptor listen_locally(const base::SocketAddress& nic);
 /// Nothing if no NIC listens under that name. Throws `Error` if one of another user does.
 base::FileDescriptor dial_locally(const base::SocketAddress& nic);
 
-bool is_same_user(int socket);
-
 /// Whether the address is one of this network namespace. `scope` is an interface's index.
 bool is_on_this_host(const base::IpAddress& ip, std::uint32_t scope);
 

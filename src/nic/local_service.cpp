@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/local_socket.hpp"
 #include "base/text.hpp"
 #include "base/thread.hpp"
 #include "link/local_socket.hpp"
@@ -140,7 +141,7 @@ void LocalService::admit() {
   if (!socket) {
     // Out of descriptors, the listener stays readable.
     link::readable_by(stop_.get(), now() + std::chrono::milliseconds(10));
-  } else if (link::is_same_user(socket.get())) {
+  } else if (base::peer_of_same_user(socket)) {
     callers_.push_back({std::move(socket)});
   }
 }

@@ -111,35 +111,15 @@ TEST(Settings, AnEmptyValueIsTheDefault) {
 }
 
 TEST(Settings, ABadValueIsRefusedUnderItsVariablesName) {
-  for (const std::string variable : {"PATH=fast",
-                                     "PORTS=0",
-                                     "PORTS=65536",
-                                     "PORTS=9-8",
-                                     "PORTS=4791-",
-                                     "PORTS=1,2",
-                                     "MTU=1500",
-                                     "MTU=128",
-                                     "MTU=9000",
-                                     "MTU=big",
-                                     "LANES=17",
-                                     "LANES=-1",
-                                     "LANES=1.5",
-                                     "LOCAL_RANKS=0",
-                                     "RECEIVE_BUFFER=63k",
-                                     "RECEIVE_BUFFER=2G",
-                                     "TIMEOUT=0",
-                                     "TIMEOUT=31d",
-                                     "PEER_TIMEOUT=never",
-                                     "CONNECT_TIMEOUT=-1",
-                                     "SPIN=2h",
-                                     "IDLE_POLL=0",
-                                     "IDLE_POLL=2",
-                                     "LOG=loud",
-                                     "FAULTS=drop",
-                                     "FAULTS=loss=0.1",
-                                     "FAULTS=drop=2",
-                                     "FAULTS=drop=nan",
-                                     "FAULTS=seed=x"}) {
+  for (const std::string variable :
+       {"PATH=fast",    "PORTS=0",         "PORTS=65536",        "PORTS=9-8",
+        "PORTS=4791-",  "PORTS=1,2",       "MTU=1500",           "MTU=128",
+        "MTU=9000",     "MTU=big",         "LANES=17",           "LANES=-1",
+        "LANES=1.5",    "LOCAL_RANKS=0",   "RECEIVE_BUFFER=63k", "RECEIVE_BUFFER=2G",
+        "TIMEOUT=0",    "TIMEOUT=31d",     "PEER_TIMEOUT=never", "CONNECT_TIMEOUT=-1",
+        "SPIN=2h",      "IDLE_POLL=0",     "IDLE_POLL=2",        "LOG=loud",
+        "FAULTS=drop",  "FAULTS=loss=0.1", "FAULTS=drop=2",      "FAULTS=drop=nan",
+        "FAULTS=seed=x"}) {
     EXPECT_THAT(refusal_of("WARPVERBS_" + variable),
                 StartsWith("WARPVERBS_" + variable.substr(0, variable.find('='))));
   }
