@@ -43,7 +43,8 @@ def summary(facts: list[Facts]) -> str:
         for name in ("sent", "resent", "timeouts", "notified")
     }
     return (
-        f"{sum(goodputs(facts)) / MEGA:.0f} Mb/s, {100 * total['resent'] / total['sent']:.1f}% resent, "
+        f"{sum(goodputs(facts)) / MEGA:.0f} Mb/s, "
+        f"{100 * total['resent'] / total['sent']:.1f}% resent, "
         f"{total['timeouts']} timeouts, {total['notified']} notifications"
     )
 
@@ -126,7 +127,8 @@ class Bench:
                 time.sleep(self.seconds / 10)
                 # A new packet makes the queue look at its rate again.
                 star.senders[0].shell(
-                    f"{change} 8kbit; sleep 0.05; {change} 1gbit; bash -c 'echo >/dev/udp/{star.ROOT}/9'"
+                    f"{change} 8kbit; sleep 0.05; {change} 1gbit; "
+                    f"bash -c 'echo >/dev/udp/{star.ROOT}/9'"
                 )
             facts = flows.finish()
         yield Row(

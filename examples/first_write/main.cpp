@@ -50,10 +50,13 @@ void run(const wv::WorldOptions& options) {
   const char* who = gpu ? "a kernel" : "a CPU thread";
   if (world.rank() == 0) {
     const wv::NicInfo nic = world.nic().info();
-    std::printf(
-        "Rank 0 (process %d): %s wrote %d MiB into rank 1's %s memory and signalled,\n"
-        "  over RoCEv2 from %s, UDP port %d.\n",
-        getpid(), who, kMebibytes, gpu ? "GPU" : "host", nic.ip.c_str(), nic.port);
+    std::printf("Rank 0 (process %d): %s wrote %d MiB into rank 1's %s memory and signalled,\n",
+                getpid(), who, kMebibytes, gpu ? "GPU" : "host");
+    if (options.settings.path == wv::Path::roce) {
+      std::printf("  over RoCEv2 from %s, UDP port %d.\n", nic.ip.c_str(), nic.port);
+    } else {
+      std::printf("  on the %s path.\n", wv::to_string(options.settings.path));
+    }
   }
   world.barrier();
   if (world.rank() == 1) {
@@ -71,6 +74,8 @@ int main(int argc, char** argv) {
     if (argc > 1) throw std::runtime_error("it takes no arguments");
     wv::WorldOptions options = wv::WorldOptions::from_environment();
     if (options.size > 2) throw std::runtime_error("it needs exactly two ranks; start it with two");
+    // Two ranks on one host would otherwise take the short way, through shared memory.
+    if (options.settings.path == wv::Path::automatic) options.settings.path = wv::Path::roce;
     SecondRank second;
     if (options.size == 1) second.start_with(options, argv);
     run(options);

@@ -99,9 +99,12 @@ PfcReport ask_for_pfc(const std::string& interface, std::uint8_t command) {
 std::string PfcReport::to_string() const {
   if (!state) return why_none;
   const std::vector<std::size_t>& on = state->priorities;
-  std::string text = on.empty() ? "off"
-                                : fmt::format("on for priorit{} {}", on.size() == 1 ? "y" : "ies",
-                                              fmt::join(on, ","));
+  std::string text = on.empty()       ? "off"
+                     : on.size() == 1 ? "on for priority "
+                                      : "on for priorities ";
+  // With fmt::join, GCC 12 warns falsely of an overflow.
+  for (const std::size_t priority : on)
+    text += (priority == on.front() ? "" : ",") + std::to_string(priority);
   text += state->standard == "ieee" ? " (IEEE)" : " (CEE)";
   if (!state->pauses) return text;
   const auto sum = [](const auto& counts) { return std::reduce(counts.begin(), counts.end()); };

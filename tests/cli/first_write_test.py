@@ -16,6 +16,11 @@ class FirstWrite(ProgramTest):
     def test_it_starts_its_own_second_process(self) -> None:
         self.assert_two_processes_moved_the_data(self.finish(self.start(["first_write"])))
 
+    def test_it_says_which_way_the_data_took(self) -> None:
+        for path, words in (("auto", "over RoCEv2"), ("local", "on the local path")):
+            done = self.finish(self.start(["first_write"], WARPVERBS_PATH=path))
+            self.assertIn(words, self.output_of(done))
+
     def test_it_runs_as_two_ranks_of_mpirun(self) -> None:
         mpirun = shutil.which("mpirun")
         if mpirun is None:

@@ -82,7 +82,8 @@ def test_rails_in_one_subnet_each_carry_a_share(net: Network, program: Program) 
     rails = Rails.make(net, 3, prefix="10.0.0.1{}")
     for host in rails.hosts:
         host.shell(
-            "cd /proc/sys/net/ipv4/conf; echo 1 >all/arp_ignore; echo 2 >all/arp_announce; echo 2 >all/rp_filter"
+            "cd /proc/sys/net/ipv4/conf; echo 1 >all/arp_ignore; "
+            "echo 2 >all/arp_announce; echo 2 >all/rp_filter"
         )
     for rail in range(3):
         shape(rails.hosts[1], f"rail{rail}", 20_000_000, 1_000_000)
