@@ -104,7 +104,7 @@ std::string PfcReport::to_string() const {
                                       : "on for priorities ";
   // With fmt::join, GCC 12 warns falsely of an overflow.
   for (const std::size_t priority : on)
-    text += (priority == on.front() ? "" : ",") + std::to_string(priority);
+    text += fmt::format("{}{}", priority == on.front() ? "" : ",", priority);
   text += state->standard == "ieee" ? " (IEEE)" : " (CEE)";
   if (!state->pauses) return text;
   const auto sum = [](const auto& counts) { return std::reduce(counts.begin(), counts.end()); };
