@@ -111,7 +111,10 @@ api::Recording& Sequence::recording() const {
 Sequence& Sequence::post(Queue& queue, const Operation& operation) {
   const QueueHandle handle = recording().handle_of(queue);
   require(detail::refusal_in(detail::describe_operation(operation, kMaxInlineSize)), "operation");
-  if (is_long(operation) && queue.why_not_mapped(operation.remote).empty()) {
+  const detail::Descriptor descriptor = gpu::plan_for_stream(operation, handle.depth);
+  // A staged write frees its source at once, which a long step that falls back to the NIC does not.
+  if (descriptor.carriage == detail::Carriage::reference && is_long(operation) &&
+      queue.why_not_mapped(operation.remote).empty()) {
     // Its slices finish in any order, so the signal is a step of its own.
     Operation data = operation;
     data.extras.signal_action = SignalAction::none;
@@ -121,7 +124,6 @@ Sequence& Sequence::post(Queue& queue, const Operation& operation) {
     if (operation.extras.signal_action == SignalAction::none) return *this;
     return post(queue, op::signal(operation.extras));
   }
-  const detail::Descriptor descriptor = gpu::plan_for_stream(operation, handle.depth);
   recording().add(handle, {.descriptor = descriptor},
                   {operation.local.data(), operation.is_inline ? operation.size() : 0});
   const bool has_source =

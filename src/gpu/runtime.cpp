@@ -13,8 +13,6 @@ namespace {
 using detail::Word;
 
 constexpr std::size_t kArenaBlock = 1U << 20;
-/// A kernel that outlives its queue should find it closed, not find another queue in its place.
-constexpr std::size_t kPortsLeftClosed = 64;
 
 template <class T>
 T* as(void* memory) {
@@ -144,22 +142,23 @@ void Runtime::give_back_port(const nic::KernelPort& port, std::uint32_t receive_
   spare_ports_[receive_depth].push_back(port);
 }
 
-std::shared_ptr<void> Runtime::borrow(MemoryKind kind, std::size_t size) {
+std::shared_ptr<void> Runtime::borrow(MemoryKind kind, std::size_t size, std::size_t left_alone) {
   std::unique_lock lock(mutex_);
   std::vector<void*>& spare = spare_blocks_[{kind, size}];
   const bool on_gpu = kind == MemoryKind::gpu;
   void* block = nullptr;
-  if (spare.empty()) {
+  if (spare.size() <= left_alone) {
     block = on_gpu ? carve(gpu_arena_, size, &Device::allocate)
                    : carve(pinned_arena_, size, &Device::allocate_pinned);
   } else {
-    block = spare.back();
+    const auto chosen = spare.end() - 1 - static_cast<std::ptrdiff_t>(left_alone);
+    block = *chosen;
     if (on_gpu) {
       device_->upload(block, std::vector<std::byte>(size).data(), size);
     } else {
       std::memset(block, 0, size);
     }
-    spare.pop_back();
+    spare.erase(chosen);
   }
   lock.unlock();
   return {block, [this, &spare](void* unused) {

@@ -16,6 +16,9 @@
 
 namespace wv::gpu {
 
+/// A kernel that outlives its queue should find it closed, not find another queue in its place.
+inline constexpr std::size_t kPortsLeftClosed = 64;
+
 /// What all the NICs of a process share on one GPU: the table through which any waiter finds any
 /// lane, the mover, and the memory of lanes and queues. That memory is handed round and never
 /// freed early: a kernel of one NIC may be looking at another's, and freeing waits for kernels.
@@ -38,8 +41,9 @@ class Runtime {
   void give_back_port(const nic::KernelPort& port, std::uint32_t receive_depth);
 
   /// Zeroed GPU or pinned memory, aligned to 128, that is lent again once its holders let go. They
-  /// must do so before the runtime ends. `size` is a multiple of 8.
-  std::shared_ptr<void> borrow(MemoryKind kind, std::size_t size);
+  /// must do so before the runtime ends. `size` is a multiple of 8. The last `left_alone` blocks
+  /// to come back are not lent.
+  std::shared_ptr<void> borrow(MemoryKind kind, std::size_t size, std::size_t left_alone = 0);
 
   Device& device() const { return *device_; }
   /// A word of GPU memory that nothing writes, on a page of its own.

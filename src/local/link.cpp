@@ -103,7 +103,7 @@ void Link::end_if_failed() {
 bool Link::is_current(const Notice& notice) const {
   const std::lock_guard lock(mutex_);
   const auto found = known_.find(notice.offer.key);
-  return found != known_.end() && found->second.serial == notice.serial;
+  return why_ended_.empty() && found != known_.end() && found->second.serial == notice.serial;
 }
 
 void Link::take_up(const Notice& notice, Mappings& mappings) {

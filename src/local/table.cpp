@@ -22,7 +22,7 @@ Word permit_of(std::uint32_t key, Access access, bool is_far) {
 
 Table::Table(gpu::Runtime& runtime, GpuWords words)
     : words_(words),
-      memory_(runtime.borrow(MemoryKind::gpu, sizeof(detail::DirectTable))),
+      memory_(runtime.borrow(MemoryKind::gpu, sizeof(detail::DirectTable), gpu::kPortsLeftClosed)),
       table_(static_cast<detail::DirectTable*>(memory_.get())) {
   const auto store = reinterpret_cast<Word>(runtime.note_store());
   runtime.device().upload(static_cast<void*>(&table_->store), &store, sizeof store);

@@ -246,8 +246,10 @@ TEST_P(Mapped, LongStepsOfAStreamNeedNoNicAndStopBehindAFailedWait) {
 }
 
 TEST_P(Mapped, ALongStepGoesThroughTheNicWhileThatHoldsAnEarlierOne) {
-  constexpr std::size_t kSize = 200'003;
-  Pair pair(gpu(), layout());
+  constexpr std::size_t kSize = 300'003;
+  Layout large = layout();
+  large.size = 1U << 20;
+  Pair pair(gpu(), large);
   auto& [a, b] = pair;
   CudaStream stream = gpu().make_stream();
   a.queue.on(stream).send(a.source.span(0, 100));
@@ -258,6 +260,25 @@ TEST_P(Mapped, ALongStepGoesThroughTheNicWhileThatHoldsAnEarlierOne) {
   EXPECT_EQ(b.queue.wait(b.signal(0), 1), Status::ok);
   b.expect(0, kSize, a.seed, 5, "the write over the send");
   EXPECT_TRUE(no(pair.differences()));
+}
+
+TEST_P(Mapped, AStreamCopiesOutAWriteOfUpTo256KiBThatHasToWaitForTheNic) {
+  constexpr std::size_t kSize = 200'000;
+  Pair pair(gpu(), layout());
+  auto& [a, b] = pair;
+  const Span source = a.source.span(0, kSize);
+  CudaStream stream = gpu().make_stream();
+  // The fence keeps the NIC from reading the source early.
+  a.queue.on(stream).send(a.source.span(0, 100));
+  a.queue.on(stream).read(a.target.span(0, 8), a.peer.source.subspan(0, 8));
+  a.queue.on(stream).signal(then_add(a.peer.signal(0), 1) | fenced());
+  a.queue.on(stream).write(a.peer.target, source, then_add(a.peer.signal(0), 1));
+  gpu().add_one(stream, source, source);
+  gpu().finish(stream);
+  b.queue.receive(b.target.span(0, 100));
+  EXPECT_EQ(b.queue.wait(b.signal(0), 2), Status::ok);
+  b.expect(0, kSize, a.seed, 0, "the write");
+  EXPECT_TRUE(no(b.differences()));
 }
 
 }  // namespace

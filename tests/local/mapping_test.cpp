@@ -6,6 +6,7 @@
 #include <future>
 
 #include "api/fixture.hpp"
+#include "api/state.hpp"
 #include "base/local_socket.hpp"
 #include "link/local_socket.hpp"
 #include "local/mapped_suite.hpp"
@@ -162,6 +163,35 @@ TEST_F(Mapping, EndsAtBothEndsWhenAQueueFails) {
   Script script(b.queue);
   script.post(op::write(b.peer.target, b.source.span(0, 99))).wait().gives(Status::misaligned);
   EXPECT_TRUE(no(run(gpu(), kThread, {script})));
+  EXPECT_TRUE(no(pair.differences()));
+}
+
+TEST_F(Mapping, IsNotMadeOfAnOfferThatIsHeardAsTheQueueCloses) {
+  Pair pair(gpu(), on_local());
+  api::NicState nic(on_local().settings, emulated().platform(), "");
+  gpu::Runtime& runtime = nic.bind(0).runtime();
+  const local::GpuWords words(dynamic_cast<nic::LanePath&>(nic.path()).lane(0));
+  const auto queue = nic.path().create_queue({});
+  local::Link link(nic.settings(), runtime, words, *queue, {});
+  link.dial(pair.b.queue.address());
+  ASSERT_TRUE(link::readable_by(link.socket(), std::chrono::steady_clock::now() + patience()));
+  link.close();
+  local::Mappings mappings(nic.platform(), 0);
+  if (const auto offer = link.receive()) link.take_up(*offer, mappings);
+  EXPECT_THAT(link.why_not_mapped(pair.a.peer.target), HasSubstr("closed"));
+}
+
+TEST_F(Mapping, OfALaterQueueDoesNotServeAKernelThatOutlivesItsOwn) {
+  Pair pair(gpu(), on_local());
+  auto& [a, b] = pair;
+  const DeviceQueue old = a.queue.device();
+  a.queue = a.nic.create_queue();
+  b.queue = b.nic.create_queue();
+  a.connect(b.card());
+  b.connect(a.card());
+  a.queue.device();
+  const Ticket ticket = old.write(Thread{}, a.peer.target, a.source.span(0, 99));
+  EXPECT_EQ(old.wait(Thread{}, ticket), Status::closed);
   EXPECT_TRUE(no(pair.differences()));
 }
 
