@@ -16,6 +16,8 @@ function(wv_layer name)
     # a seventh. The objects also hold plain code, for any linker that cannot do that.
     target_compile_options(wv_${name} PRIVATE
                            "$<$<NOT:$<CONFIG:Debug>>:-O3;-flto=auto;-ffat-lto-objects>")
+    # At link time g++ forgets that fmt is a system header, and misses a bounds check in it.
+    target_link_options(wv_${name} INTERFACE -Wno-stringop-overflow)
     wv_precompile(packet_layers TARGETS wv_${name})
   else()
     wv_precompile(layers TARGETS wv_${name})

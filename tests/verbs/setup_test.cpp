@@ -273,8 +273,8 @@ TEST(GpuDirect, AWriteWithoutASignalIsNotFlushed) {
   EXPECT_EQ(*pair.b.target.span().data<std::uint64_t>(), pattern_word(a.seed, 0));
 }
 
-/// Forms a world, and has each rank write to the next. Returns each one's path and reason, or
-/// error.
+/// Forms a world, and has each rank write to the next. Returns the path and reason of each one's
+/// NIC, or its error.
 std::vector<std::string> paths_of(const std::vector<Settings>& ranks) {
   std::promise<std::uint16_t> listening;
   const std::shared_future<std::uint16_t> port = listening.get_future();
@@ -291,7 +291,9 @@ std::vector<std::string> paths_of(const std::vector<Settings>& ranks) {
       EXPECT_EQ(next.wait(next.write_inline(window.remote((rank + 1) % size), &rank, sizeof rank)),
                 Status::ok);
       world.barrier();
-      return std::string(to_string(next.info().path)) + ": " + next.info().path_reason;
+      const NicInfo nic = world.nic().info();
+      EXPECT_EQ(next.info().path, nic.path == Path::verbs ? Path::verbs : Path::local);
+      return std::string(to_string(nic.path)) + ": " + nic.path_reason;
     } catch (const Error& error) {
       return error.what();
     }
