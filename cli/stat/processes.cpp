@@ -128,6 +128,7 @@ ProcessSample sample_process(pid_t pid, Duration timeout) {
     base::fail("process {} belongs to user {}, and only that user can read its statistics", pid,
                status->user);
   }
+  base::require_distinct_user();
   std::vector<std::string> names = base::local_listeners("self", status->prefix);
   const bool in_reach = !names.empty();
   ProcessSample process{status->pid, status->command};

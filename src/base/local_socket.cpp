@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <fstream>
 
+#include "base/fail.hpp"
 #include "base/text.hpp"
 
 namespace wv::base {
@@ -63,6 +64,12 @@ std::optional<pid_t> peer_of_same_user(const FileDescriptor& socket) {
     return std::nullopt;
   }
   return peer.pid;
+}
+
+void require_distinct_user() {
+  if (!stands_for_unmapped_users(::geteuid())) return;
+  fail("in this user namespace, user {} also stands for every unmapped user; run under another ID",
+       ::geteuid());
 }
 
 std::vector<std::string> local_listeners(std::string_view process, std::string_view prefix) {

@@ -23,6 +23,9 @@ FileDescriptor connect_locally(std::string_view name, int type = SOCK_STREAM);
 /// namespace.
 std::optional<pid_t> peer_of_same_user(const FileDescriptor& socket);
 
+/// Throws, with the remedy, if `peer_of_same_user` must refuse even our own user.
+void require_distinct_user();
+
 /// The names that begin with `prefix` and are listened on, in the network namespace of a process
 /// (a number, or "self"). They are sorted.
 std::vector<std::string> local_listeners(std::string_view process, std::string_view prefix);

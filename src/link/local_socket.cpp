@@ -42,7 +42,10 @@ base::FileDescriptor dial_locally(const base::SocketAddress& nic) {
   if (!socket && errno != ECONNREFUSED && errno != ENOENT) {
     base::fail("cannot reach the peer's Unix socket ({}); check `ulimit -n`", base::error_text());
   }
-  if (socket && !base::peer_of_same_user(socket)) base::fail("the peer runs as another user");
+  if (socket && !base::peer_of_same_user(socket)) {
+    base::require_distinct_user();
+    base::fail("the peer runs as another user");
+  }
   return socket;
 }
 

@@ -62,6 +62,18 @@ class OtherUsers(SubjectTest):
                 other.listen()
             self.assertEqual(len(self.report(pid)["nics"]), 2)
 
+    def test_a_user_that_stands_for_all_unmapped_ones_is_told_so(self) -> None:
+        unshare = ["unshare", "--map-user=nobody"]
+        if subprocess.run([*unshare, "true"], capture_output=True, check=False).returncode != 0:
+            self.skipTest("this system does not let us make a user namespace")
+        for words in ("stat $$", "perf write-bw --from cpu --path local"):
+            with self.subTest(words):
+                shell = ["sh", "-c", f'exec "$0" {words}', str(self.bin_dir / "warpverbs")]
+                done = subprocess.run(
+                    [*unshare, *shell], capture_output=True, text=True, check=False
+                )
+                self.assert_refused(done, "every unmapped user", "another ID")
+
 
 if __name__ == "__main__":
     if os.getuid() != 0:
