@@ -11,14 +11,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-
-#if defined(__SANITIZE_THREAD__)
-#define WARPVERBS_THREAD_SANITIZER
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define WARPVERBS_THREAD_SANITIZER
-#endif
-#endif
+#include "base/outside_order.hpp"
 
 namespace wv::link {
 namespace {
@@ -29,14 +22,6 @@ constexpr std::uint64_t kBytesPerFlush = 32U << 10;
 constexpr std::uint64_t kRingReserve = 64U << 10;
 /// With more room than a queue uses in one turn, the reader's cache line is left alone.
 constexpr std::uint32_t kAmpleRoom = 128;
-
-/// ThreadSanitizer cannot tell that two mappings are one memory, so it is shown the order here.
-void show_ring_order() {
-#ifdef WARPVERBS_THREAD_SANITIZER
-  static std::atomic<std::uint32_t> order;
-  order.fetch_add(1);
-#endif
-}
 
 void wake_sleeper(std::atomic<std::uint32_t>& sleeps, const base::FileDescriptor& bell) {
   if (sleeps.load() == 0 || sleeps.exchange(0) == 0) return;
@@ -115,7 +100,7 @@ bool RingWriter::send(const wire::Headers& headers, std::span<const std::byte> p
 void RingWriter::flush() {
   if (shown_ == written_) return;
   shown_ = written_;
-  show_ring_order();
+  base::show_outside_order();
   ring_->written.store(written_);
   wake_sleeper(ring_->reader_sleeps, bell_);
 }
@@ -143,7 +128,7 @@ bool RingReader::take(std::uint64_t available, wire::Packet& packet) {
 
 std::span<const Arrival> RingReader::receive(std::span<Arrival> arrivals, NicCounters& counters) {
   const std::uint64_t written = ring_->written.load();
-  show_ring_order();
+  base::show_outside_order();
   std::size_t count = 0;
   while (!broken_ && read_ != written && count < arrivals.size()) {
     Arrival& arrival = arrivals[count];

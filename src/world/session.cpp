@@ -6,6 +6,7 @@
 
 #include "api/make_nic.hpp"
 #include "base/fail.hpp"
+#include "base/outside_order.hpp"
 #include "base/text.hpp"
 
 namespace wv::world {
@@ -103,6 +104,7 @@ std::vector<std::string> Session::collect(Contribution contribution, Duration ti
   }
   std::unique_lock lock(mutex_);
   if (!lost_.empty()) throw Error(lost_);
+  base::show_outside_order();
   uplink_.send(std::move(contribution));
 
   const auto answered = [&] { return answer_.has_value() || !lost_.empty(); };
@@ -113,6 +115,7 @@ std::vector<std::string> Session::collect(Contribution contribution, Duration ti
                           base::format_duration(timeout + kOverdueGrace));
     }
   }
+  base::show_outside_order();
   std::optional<Message> answer = std::exchange(answer_, std::nullopt);
   if (!answer) throw Error(lost_);
   if (const auto* failure = std::get_if<Failure>(&*answer)) throw Error(failure->text);
