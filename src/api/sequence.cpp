@@ -108,6 +108,7 @@ api::Recording& Sequence::recording() const {
   return *recording_;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once, for a signal, which is never long.
 Sequence& Sequence::post(Queue& queue, const Operation& operation) {
   const QueueHandle handle = recording().handle_of(queue);
   require(detail::refusal_in(detail::describe_operation(operation, kMaxInlineSize)), "operation");
