@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 #include <exception>
 
 #include "base/log.hpp"
@@ -45,20 +44,7 @@ __attribute__((constructor)) void at_load() {
                    start_child);
 }
 
-// Tells the peers, as the kernel would. The wait is short in case this very thread has the lock.
-__attribute__((destructor)) void at_exit() {
-  timespec limit{};
-  ::clock_gettime(CLOCK_REALTIME, &limit);
-  limit.tv_sec += 1;
-  if (::pthread_mutex_timedlock(&mutex, &limit) != 0) return;
-  if (Service* service = Service::existing()) {
-    guarded([&] {
-      for (auto& [handle, id] : handles().ids) service->release(*id);
-      service->flush();
-    });
-  }
-  ::pthread_mutex_unlock(&mutex);
-}
+__attribute__((destructor)) void at_exit() { Service::leave(); }
 
 std::array<base::FileDescriptor, 2> socket_pair() {
   std::array<int, 2> ends = {-1, -1};

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <chrono>
+#include <thread>
 
 #include "base/log.hpp"
 #include "base/system.hpp"
@@ -16,7 +17,7 @@ namespace {
 // A process's last datagrams may still be on their way when its death is seen.
 constexpr Duration kLastWords = std::chrono::milliseconds(500);
 
-Service* current = nullptr;
+std::atomic<Service*> current = nullptr;
 
 // The shortest timeout whose tries last as long as the setting asks.
 cm::Timing timing_for(Duration patience) {
@@ -40,10 +41,23 @@ Service& Service::get() {
 Service* Service::existing() { return current; }
 
 void Service::abandon() {
-  if (current == nullptr) return;
-  current->directory_.abandon();
-  current->timer_ = {};
-  current = nullptr;
+  Service* service = current.exchange(nullptr);
+  if (service == nullptr) return;
+  service->directory_.abandon();
+  service->timer_ = {};
+}
+
+void Service::leave() {
+  Service* service = current;
+  if (service == nullptr || !service->started_) return;
+  service->leaving_ = true;
+  const Time limit = now() + std::chrono::seconds(1);
+  // Again and again, since another thread's `flush` may put the timer back.
+  const itimerspec at_once{{}, {0, 1}};
+  while (service->leaving_ && now() < limit &&
+         ::timerfd_settime(service->timer_.get(), 0, &at_once, nullptr) == 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 Service::Service()
@@ -106,6 +120,12 @@ void Service::run() {
                                   {timer_.get(), POLLIN, 0}}};
   for (;;) {
     locked([this] { serve(); });
+    if (leaving_) {
+      locked([this] {
+        for (auto& [handle, id] : handles().ids) release(*id);
+      });
+      leaving_ = false;
+    }
     ::poll(waits.data(), waits.size(), -1);
     for (const pollfd& wait : waits) {
       if ((wait.revents & POLLNVAL) == 0) continue;

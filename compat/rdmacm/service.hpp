@@ -2,6 +2,7 @@
 // thread that sleeps until one of them has work. Everything here needs the lock.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -23,6 +24,10 @@ class Service {
   static Service* existing();
   /// In a forked child, which has neither the thread nor the NIC.
   static void abandon();
+  /// At exit: tells the peers, as the kernel would. This alone needs no lock. An exit from a signal
+  /// handler may hold any lock of ours or of libibverbs, so the thread does the work, and is
+  /// given a second.
+  static void leave();
 
   const Device& device() const { return device_; }
   Directory& directory() { return directory_; }
@@ -78,7 +83,8 @@ class Service {
   base::FileDescriptor timer_;
   Time timer_set_for_ = kNever;
   std::optional<ManagementPort> port_;
-  bool started_ = false;
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> leaving_ = false;  ///< Until the thread has told the peers.
   std::map<cm::Id, Id*> ids_;
   std::map<cm::Id, Search> unlocated_;
   std::vector<Unclaimed> unclaimed_;

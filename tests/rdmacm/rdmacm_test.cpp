@@ -6,9 +6,12 @@
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
 #include <rdma/rsocket.h>
+#include <sys/time.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <string>
 #include <thread>
 #include <vector>
@@ -305,5 +308,35 @@ TEST_F(Rdmacm, SynchronousEndpointsExchangeAMessage) {
   EXPECT_EQ(rdma_disconnect(server), 0);
   rdma_dereg_mr(region);
 }
+
+// ThreadSanitizer cannot follow a fork that starts threads.
+#ifndef WARPVERBS_TEST_THREAD_SANITIZER
+TEST_F(Rdmacm, AnExitFromASignalHandlerEndsAConnectedProgram) {
+  for (int i = 0; i < 3; ++i) {
+    std::fflush(nullptr);
+    const pid_t child = fork();
+    if (child != 0) {
+      int status = -1;
+      ASSERT_EQ(waitpid(child, &status, 0), child);
+      ASSERT_EQ(status, 0);
+      continue;
+    }
+    alarm(20);
+    listen();
+    rdma_cm_id* client = dial();
+    rdma_cm_id* server = expect(far, RDMA_CM_EVENT_CONNECT_REQUEST).id;
+    give_queue_pair(server);
+    EXPECT_EQ(rdma_accept(server, nullptr), 0);
+    expect(near, RDMA_CM_EVENT_ESTABLISHED);
+    if (HasFailure()) _exit(1);
+    // NOLINTNEXTLINE(concurrency-mt-unsafe, bugprone-signal-handler): many programs do it.
+    std::signal(SIGVTALRM, [](int) { std::exit(0); });
+    ibv_req_notify_cq(client->send_cq, 0);  // Then polling never yields, and is mostly in the lane.
+    const itimerval soon{{}, {0, 2000}};
+    setitimer(ITIMER_VIRTUAL, &soon, nullptr);
+    for (ibv_wc none{};;) ibv_poll_cq(client->send_cq, 1, &none);
+  }
+}
+#endif
 
 }  // namespace
