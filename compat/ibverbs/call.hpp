@@ -31,7 +31,7 @@ class NoCancel {
 };
 
 /// Guards all objects against each other's making, changing and ending. The data path never takes
-/// it, and it comes before every other lock.
+/// it, and it comes before every other lock but a work queue's `posting`.
 std::mutex& setup_mutex();
 inline thread_local bool in_verb = false;  ///< This thread holds it.
 

@@ -80,6 +80,11 @@ void EventQueue::show_whether_empty() {
 void EventQueue::raise(Event& event) {
   const std::lock_guard lock(mutex_);
   if (event.pending++ == 0) append(event);
+  if (readable_) {  // A fresh byte, for those who wait for an edge.
+    char byte = 0;
+    ::send(writer_.get(), &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ::recv(reader_.get(), &byte, 1, MSG_DONTWAIT);  // NOLINT(*BlockInCriticalSection)
+  }
   show_whether_empty();
 }
 

@@ -115,8 +115,8 @@ class Region final : public Object, public ibv_mr {
   memory::Registration prepared(memory::Registration region, const Domain& domain) const {
     require(region.address + region.size >= region.address, "the range wraps round");
     region.domain = domain.protection();
-    region.on_gpu = adapter().prepare_memory(region.address, region.size,
-                                             allows(region.access, Access::local_write));
+    const bool writable = allows(region.access, Access::local_write) || region.allows_windows;
+    region.on_gpu = adapter().prepare_memory(region.address, region.size, writable);
     return region;
   }
 

@@ -185,7 +185,12 @@ void QueuePair::modify(const ibv_qp_attr& attributes, int mask) {
 
   std::unique_lock no_sends(sends.posting, std::defer_lock);
   std::unique_lock no_receives(receives.posting, std::defer_lock);
-  if (to == IBV_QPS_RESET) std::lock(no_sends, no_receives);
+  if (to == IBV_QPS_RESET) {
+    // A thread with an open batch may need other verbs to finish it.
+    setup_mutex().unlock();
+    std::lock(no_sends, no_receives);
+    setup_mutex().lock();
+  }
   const nic::Progress::Hold lane(adapter().lane());
   engine->submit();
   if (to == IBV_QPS_RESET) {

@@ -57,6 +57,7 @@ TEST_F(Refuses, MemoryThatIsNotThere) {
   EXPECT_EQ(error_of(ibv_reg_mr(pd, pages, 3 * page, 0)), EFAULT);
   EXPECT_EQ(error_of(ibv_reg_mr(pd, nullptr, page, 0)), EFAULT);
   EXPECT_EQ(error_of(ibv_reg_mr(pd, pages, page, IBV_ACCESS_LOCAL_WRITE)), EFAULT);
+  EXPECT_EQ(error_of(ibv_reg_mr(pd, pages, page, IBV_ACCESS_MW_BIND)), EFAULT);
   EXPECT_EQ(error_of(ibv_reg_mr(pd, pages, ~std::size_t{0}, 0)), EINVAL);
   EXPECT_EQ(error_of(ibv_reg_mr(pd, pages, page, IBV_ACCESS_REMOTE_READ)), 0);
   munmap(pages, page);

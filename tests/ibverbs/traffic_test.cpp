@@ -1,11 +1,13 @@
 // Work, completions and events, where rdma-core's own tests do not look.
 #include <endian.h>
+#include <sys/epoll.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <numeric>
 
+#include "base/file_descriptor.hpp"
 #include "ibverbs/rig.hpp"
 
 namespace wv::test {
@@ -133,16 +135,38 @@ TEST_F(Traffic, ADatagramQueuePairSendsAgainAfterASendError) {
   EXPECT_EQ(next(received).status, IBV_WC_SUCCESS);
 }
 
-TEST_F(Traffic, ABatchIsPostedWholeOrNotAtAll) {
+ibv_qp_ex* connect_for_batches(const Rig& rig) {
   ibv_qp_init_attr_ex attributes{};
-  attributes.send_cq = attributes.recv_cq = sent;
+  attributes.send_cq = attributes.recv_cq = rig.sent;
   attributes.cap = {4, 1, 1, 1, 16};
   attributes.qp_type = IBV_QPT_RC;
   attributes.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  attributes.pd = pd;
+  attributes.pd = rig.pd;
   attributes.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE;
-  ibv_qp_ex* pair =
-      ibv_qp_to_qp_ex(connect(ibv_create_qp_ex(context, &attributes), create(IBV_QPT_RC)).from);
+  return ibv_qp_to_qp_ex(
+      rig.connect(ibv_create_qp_ex(rig.context, &attributes), rig.create(IBV_QPT_RC)).from);
+}
+
+TEST_F(Traffic, AResetWaitsForABatchThatNeedsOtherVerbs) {
+  ibv_qp_ex* pair = connect_for_batches(*this);
+  ibv_wr_start(pair);
+  std::atomic<bool> begun = false;
+  std::thread resetter([&] {
+    begun = true;
+    EXPECT_EQ(change(&pair->qp_base, IBV_QPS_RESET).apply(&pair->qp_base), 0);
+  });
+  EXPECT_TRUE(eventually([&] { return begun.load(); }));
+  for (int i = 0; i < 1000; ++i) {
+    std::this_thread::yield();
+    EXPECT_EQ(state_of(&pair->qp_base), IBV_QPS_RTS);
+  }
+  ibv_wr_abort(pair);
+  resetter.join();
+  EXPECT_EQ(state_of(&pair->qp_base), IBV_QPS_RESET);
+}
+
+TEST_F(Traffic, ABatchIsPostedWholeOrNotAtAll) {
+  ibv_qp_ex* pair = connect_for_batches(*this);
   const auto write = [&](std::uint8_t first, std::uint8_t count) {
     ibv_wr_start(pair);
     for (std::uint8_t value = first; value < first + count; ++value) {
@@ -257,6 +281,19 @@ TEST_F(Events, OnlyASolicitedMessageWakesAQueueArmedForOne) {
   ASSERT_EQ(post(from, send), 0);
   for (int i = 0; i < 2; ++i) EXPECT_EQ(next(received).status, IBV_WC_SUCCESS);
   EXPECT_FALSE(readable(channel->fd)) << "one arming gives one event";
+}
+
+TEST_F(Events, EachGivesAnEdgeThoughTheLastIsUnread) {
+  const auto [from, to] = connect();
+  const base::FileDescriptor edges(epoll_create1(0));
+  epoll_event edge{EPOLLIN | EPOLLET, {}};
+  ASSERT_EQ(epoll_ctl(edges.get(), EPOLL_CTL_ADD, channel->fd, &edge), 0);
+  for (int i = 0; i < 2; ++i) {
+    ASSERT_EQ(receive(to), 0);
+    ASSERT_EQ(ibv_req_notify_cq(received, 0), 0);
+    EXPECT_EQ(run(from, work(IBV_WR_SEND)), IBV_WC_SUCCESS);
+    EXPECT_EQ(epoll_wait(edges.get(), &edge, 1, kPatienceMs), 1);
+  }
 }
 
 TEST_F(Events, AnOverflowFailsTheQueueAndItsQueuePair) {
