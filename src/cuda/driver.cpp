@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include "base/fail.hpp"
+#include "base/library_watch.hpp"
 
 namespace wv::cuda {
 namespace {
@@ -55,9 +56,8 @@ const Driver& driver() {
 }
 
 bool driver_is_loaded() {
-  void* library = ::dlopen(kLibrary, RTLD_LAZY | RTLD_NOLOAD);
-  if (library != nullptr) ::dlclose(library);
-  return library != nullptr;
+  static constinit base::LibraryWatch watch(kLibrary);
+  return watch.is_loaded();
 }
 
 PrimaryContext::PrimaryContext(int ordinal) {

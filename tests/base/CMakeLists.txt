@@ -1,1 +1,1 @@
-wv_test(base wv_base)
+wv_test(base wv_base ${CMAKE_DL_LIBS})

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/ip_address.hpp"
+#include "base/library_watch.hpp"
 #include "base/log.hpp"
 #include "base/refusal.hpp"
 #include "base/system.hpp"
@@ -22,6 +23,18 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 using testing::StartsWith;
+
+TEST(LibraryWatch, SeesALibraryThatComesAfterItSaidNo) {
+  constexpr const char* kName = "libBrokenLocale.so.1";  // Part of glibc, and never in use.
+  LibraryWatch watch(kName);
+  EXPECT_FALSE(watch.is_loaded());
+  EXPECT_FALSE(watch.is_loaded());
+  void* library = ::dlopen(kName, RTLD_NOW | RTLD_LOCAL);
+  ASSERT_NE(library, nullptr);
+  EXPECT_TRUE(watch.is_loaded());
+  EXPECT_TRUE(watch.is_loaded());
+  ::dlclose(library);
+}
 
 TEST(Text, SplitTrimsPiecesAndDropsEmptyOnes) {
   EXPECT_THAT(split(" a ,, b c,\r\n", ','), testing::ElementsAre("a", "b c"));
