@@ -26,6 +26,7 @@ Record record_of(Kind kind, const Key& key, std::uint32_t size = 0, std::uint32_
 }  // namespace
 
 void Peer::begin(Transfer& transfer) {
+  drop_withdrawn_sends();
   if (transfer.role == Transfer::Role::send) return sends_.push_back(&transfer);
   const auto entry = matches_.try_emplace(transfer.key).first;
   entry->second.receive = &transfer;
@@ -35,7 +36,7 @@ void Peer::begin(Transfer& transfer) {
 
 void Peer::withdraw(const Transfer& transfer) {
   if (transfer.role == Transfer::Role::send) {
-    std::erase(sends_, &transfer);
+    withdrawn_sends_.insert(&transfer);
     offers_.erase(transfer.key);
     if (!link_.failure()) notices_.push_back(record_of(Kind::abort, transfer.key));
     return;
@@ -46,6 +47,12 @@ void Peer::withdraw(const Transfer& transfer) {
   match.withdrawn = true;
   if (std::exchange(match.receive, nullptr) == nullptr) return meet(entry);
   --receives_;
+}
+
+void Peer::drop_withdrawn_sends() {
+  if (withdrawn_sends_.empty()) return;
+  std::erase_if(sends_, [&](const Transfer* send) { return withdrawn_sends_.contains(send); });
+  withdrawn_sends_ = Sends();
 }
 
 /// Called when the first or the second of a receive and its message has come.
@@ -160,6 +167,7 @@ void Peer::fail_all(const FailurePointer& failure) {
 }
 
 bool Peer::advance(bool watch) {
+  drop_withdrawn_sends();
   const FailurePointer& failure = link_.failure();
   bool moved = !failure && send_some();
   if (moved) link_.flush();

@@ -6,6 +6,7 @@
 #include <deque>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "mpi/link.hpp"
@@ -48,7 +49,9 @@ class Peer {
     bool is_wanted() const { return receive != nullptr || withdrawn; }
   };
   using Matches = std::unordered_map<Key, Match, KeyHash>;
+  using Sends = std::unordered_set<const Transfer*>;
 
+  void drop_withdrawn_sends();
   void take(const Record& record);
   void meet(Matches::iterator entry);
   void end_if_whole(Matches::iterator entry);
@@ -62,6 +65,8 @@ class Peer {
   std::size_t receives_ = 0;  ///< In `matches_`.
   std::deque<Record> notices_;
   std::deque<Transfer*> sends_;
+  /// They may have been freed. One pass takes them all out of `sends_`, before that is next used.
+  Sends withdrawn_sends_;
   std::unordered_map<Key, Transfer*, KeyHash> offers_;
   std::uint64_t charged_ = 0;  ///< For all the messages that did not wait for their receives.
 };

@@ -125,6 +125,15 @@ TEST_F(MpiErrors, AWaitNeedsAStartAndAFreeNeedsTheWorkDone) {
   EXPECT_TRUE(is_error(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_REQUEST, "no start"));
   EXPECT_TRUE(
       is_error(MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE), MPI_ERR_REQUEST, "no start"));
+  std::array<MPI_Request, 3> mixed = {MPI_REQUEST_NULL, request, MPI_REQUEST_NULL};
+  OK(MPI_Send_init(nullptr, 0, MPI_BYTE, rank, 0, comm, mixed.data()));
+  OK(MPI_Start(mixed.data()));
+  OK(MPI_Recv(nullptr, 0, MPI_BYTE, rank, 0, comm, MPI_STATUS_IGNORE));
+  OK(MPI_Waitany(3, mixed.data(), &index, MPI_STATUS_IGNORE));
+  EXPECT_EQ(index, 0);
+  EXPECT_TRUE(is_error(MPI_Waitany(3, mixed.data(), &index, MPI_STATUS_IGNORE), MPI_ERR_REQUEST,
+                       "no start"));
+  OK(MPI_Request_free(mixed.data()));
   EXPECT_TRUE(is_error(MPI_Cancel(&request), MPI_ERR_UNSUPPORTED_OPERATION, "not supported"));
   EXPECT_TRUE(is_error(MPIX_Free_queue(queue), MPI_ERR_PENDING, "work pending"));
   OK(MPIX_Enqueue_start(queue));
@@ -188,6 +197,19 @@ TEST_F(Lost, ManyTruncationsDoNotHideAReceiveThatTimesOut) {
     OK(receive(to, rank, 0));
   }
   OK(receive(to, rank, 1));
+  OK(MPIX_Enqueue_start(queue));
+  int code = MPIX_Enqueue_wait(queue);
+  finish(stream);
+  if (has_streams()) code = MPIX_Enqueue_wait(queue);
+  EXPECT_TRUE(is_error(code, MPI_ERR_OTHER, "timeout: waited"));
+}
+
+/// Rank 0 has started nothing yet, so its ring fills. The next test uses that link again.
+TEST_F(Lost, ASendThatFindsNoRoomTimesOut) {
+  if (rank != 1) return;
+  for (int i = 0; i < 40'000; ++i) {
+    OK(MPIX_Enqueue_send(nullptr, 0, MPI_BYTE, 0, 0, comm, queue, nullptr));
+  }
   OK(MPIX_Enqueue_start(queue));
   int code = MPIX_Enqueue_wait(queue);
   finish(stream);

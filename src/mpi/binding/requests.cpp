@@ -64,7 +64,8 @@ int cancel_request(void* /*state*/, int /*complete*/) { return MPI_SUCCESS; }
 /// Ours among the requests of one call.
 class Call {
  public:
-  Call(const char* name, int count, const MPI_Request* requests) : name_(name), all_(requests) {
+  Call(const char* name, int count, const MPI_Request* requests)
+      : name_(name), count_(count), all_(requests) {
     if (requests == nullptr || !table().used.load()) return;
     const std::scoped_lock lock(table().mutex);
     for (int index = 0; index < count; ++index) {
@@ -101,7 +102,12 @@ class Call {
   template <class Test>
   int wait_for_any(const Test& test) const {
     const auto started = [](const Entry& entry) { return entry.request->is_started(); };
-    if (!has_others_ && std::ranges::none_of(ours_, started)) return refuse_unstarted(first());
+    if (std::ranges::none_of(ours_, started) && !others_are_pending()) {
+      // Each other is complete, which the test finds, or persistent and inactive.
+      int done = 0;
+      const int code = test(done);
+      return code != MPI_SUCCESS || done != 0 ? code : refuse_unstarted(first());
+    }
     std::deque<TriggerQueue::Waiting> waiting;
     // Beside ordinary requests, the caller may not be waiting for ours at all.
     for (std::size_t i = 0; !has_others_ && i < ours_.size(); ++i) {
@@ -152,6 +158,20 @@ class Call {
     has_others_ ? std::this_thread::yield() : backoff.pause();
   }
 
+  bool others_are_pending() const {
+    auto next = ours_.begin();
+    for (int index = 0; index < count_; ++index) {
+      if (next != ours_.end() && next->index == index) {
+        ++next;
+        continue;
+      }
+      int idle = 0;
+      PMPI_Request_get_status(all_[index], &idle, MPI_STATUS_IGNORE);
+      if (idle == 0) return true;
+    }
+    return false;
+  }
+
   int refuse_unstarted(const Request& request) const {
     return raise_on(request, {MPI_ERR_REQUEST,
                               "a wait with no start: this request would never complete; call "
@@ -168,6 +188,7 @@ class Call {
   }
 
   const char* name_;
+  int count_;
   const MPI_Request* all_;
   std::vector<Entry> ours_;
   bool has_others_ = false;
