@@ -13,9 +13,11 @@ constexpr unsigned kBulkThreads = 256;
 
 template <Rally kRally>
 struct Player {
-  static constexpr bool kBare = kRally == Rally::bare_relaxed || kRally == Rally::bare_ordered;
-  static constexpr bool kOrdered = kRally == Rally::bare_ordered;
-  using SharedWord = cuda::atomic_ref<std::uint64_t, cuda::thread_scope_system>;
+  static constexpr bool kOrdered = kRally == Rally::bare_gpu || kRally == Rally::bare_system;
+  static constexpr bool kBare = kOrdered || kRally == Rally::bare_relaxed;
+  static constexpr auto kScope =
+      kRally == Rally::bare_gpu ? cuda::thread_scope_device : cuda::thread_scope_system;
+  using SharedWord = cuda::atomic_ref<std::uint64_t, kScope>;
 
   __device__ __forceinline__ Status await(std::uint64_t round) const {
     if constexpr (!kBare) return court.queue.wait(warp, wv::Signal(court.own), round);
@@ -77,9 +79,9 @@ __global__ void __launch_bounds__(kBulkThreads, 3)
 }  // namespace
 
 void launch_rally(cudaStream_t stream, Rally rally, const Court& court) {
-  constexpr void (*kKernels[])(Court) = {play<Rally::bare_relaxed>, play<Rally::bare_ordered>,
-                                         play<Rally::word>, play<Rally::signal>,
-                                         play<Rally::message>};
+  constexpr void (*kKernels[])(Court) = {play<Rally::bare_relaxed>, play<Rally::bare_gpu>,
+                                         play<Rally::bare_system>,  play<Rally::word>,
+                                         play<Rally::signal>,       play<Rally::message>};
   kKernels[static_cast<int>(rally)]<<<1, 32, 0, stream>>>(court);
 }
 

@@ -9,7 +9,8 @@
 
 enum class Rally : std::uint8_t {
   bare_relaxed,  ///< Volatile stores and loads, which hand nothing over.
-  bare_ordered,  ///< Release and acquire at system scope, as a signal between GPUs needs.
+  bare_gpu,      ///< Release and acquire at GPU scope, as a signal on one GPU needs.
+  bare_system,   ///< Release and acquire at system scope, as a signal between GPUs needs.
   word,          ///< An 8-byte write, of the word that the peer waits for.
   signal,        ///< A lone `then_add`.
   message,       ///< 64 bytes and a `then_set`.

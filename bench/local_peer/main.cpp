@@ -48,16 +48,19 @@ class Bench {
     mapped_.reset(mapped);
   }
 
-  void latencies() {
+  /// The ordered floor has the scope of the library's own fences.
+  void latencies(bool on_one_gpu) {
     const double relaxed = rally(Rally::bare_relaxed);
-    const double ordered = rally(Rally::bare_ordered);
+    const double system = rally(Rally::bare_system);
+    const double ordered = on_one_gpu ? rally(Rally::bare_gpu) : system;
     say(fmt::format("{:<34}{:>8}{:>11}{:>11}", "one way", "us", "/ ordered", "/ relaxed"));
     const auto row = [&](const char* name, double time) {
       say(fmt::format("{:<34}{:8.2f}{:11.2f}{:11.2f}", name, time / 1e3, time / ordered,
                       time / relaxed));
     };
     row("bare word, relaxed", relaxed);
-    row("bare word, release and acquire", ordered);
+    if (on_one_gpu) row("bare word, ordered on the GPU", ordered);
+    row("bare word, ordered on the system", system);
     row("8-byte write", rally(Rally::word));
     row("then_add alone", rally(Rally::signal));
     row("64-byte write with then_set", rally(Rally::message));
@@ -171,7 +174,7 @@ int main() try {
   check(cudaGetDeviceCount(&gpus));
   check(cudaSetDevice(world.rank() % gpus));
   Bench bench(world);
-  bench.latencies();
+  bench.latencies(gpus == 1);
   bench.bandwidths();
   world.barrier();
   return EXIT_SUCCESS;
