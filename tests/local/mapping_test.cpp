@@ -45,11 +45,14 @@ class Mapping : public ApiTest {
     return layout;
   }
 
-  /// Returns the bytes that went through the NIC.
+  /// Returns the bytes that went through the NIC, for an operation of one packet. On a busy
+  /// machine that may be sent more than once.
   std::uint64_t post(Side& side, const Operation& operation) {
-    const std::uint64_t before = side.queue.counters().bytes_sent;
+    const QueueCounters before = side.queue.counters();
     EXPECT_TRUE(no(run(gpu(), kThread, {Script(side.queue).post(operation).wait()})));
-    return side.queue.counters().bytes_sent - before;
+    const QueueCounters after = side.queue.counters();
+    const std::uint64_t sends = 1 + after.retransmitted_packets - before.retransmitted_packets;
+    return (after.bytes_sent - before.bytes_sent) / sends;
   }
 };
 
