@@ -1,6 +1,6 @@
 wv_test(link wv_link)
 
-# These tests make network namespaces, so they carry another label.
+# These tests leave their process in a new network namespace, so they have a program of their own.
 add_executable(link_kernel_test kernel_checks.cpp)
 target_include_directories(link_kernel_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(link_kernel_test PRIVATE wv_link GTest::gmock GTest::gtest_main)
