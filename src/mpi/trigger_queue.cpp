@@ -75,6 +75,8 @@ void TriggerQueue::start(CudaStream stream) {
   enqueued_.reserve(batch->transfers.size());
   batch->number = last_batch_ = port_ ? port_->next_batch() : last_batch_ + 1;
   schedule_->unfinished.fetch_add(batch->transfers.size());
+  uncollected_ += batch->transfers.size();
+  round_collected_ = false;
   starts_.fetch_add(1);
   FailurePointer failure;
   try {
@@ -96,7 +98,7 @@ Duration TriggerQueue::patience() const { return engine_.settings().timeout + 10
 void TriggerQueue::wait(CudaStream stream, const std::function<void()>& meanwhile) {
   std::unique_lock lock(mutex_);
   const bool repeated = starts_.load() == starts_waited_for_;
-  if (repeated && (starts_waited_for_ == 0 || !enqueued_.empty())) {
+  if (starts_.load() == 0 || ((repeated || round_collected_) && !enqueued_.empty())) {
     base::fail("a wait with no start: call MPIX_Enqueue_start first");
   }
   const std::uint64_t batch = last_batch_;
@@ -106,6 +108,7 @@ void TriggerQueue::wait(CudaStream stream, const std::function<void()>& meanwhil
     engine_.post([schedule = schedule_, number, batch] { schedule->add_wait(number, batch); });
   }
   starts_waited_for_ = starts_.load();
+  uncollected_ = 0;
   batch_waited_for_ = batch;
   if (port_) return;
   lock.unlock();
@@ -135,6 +138,12 @@ bool TriggerQueue::poll(const Transfer& transfer, std::uint64_t starts_before) {
 
 FailurePointer TriggerQueue::outcome(const Transfer& transfer) const {
   return transfer.failure || is_placed(transfer) ? transfer.failure : failure_of(kGpuFailed);
+}
+
+void TriggerQueue::note_collected(std::uint64_t starts_before) {
+  const std::scoped_lock lock(mutex_);
+  if (starts_before < starts_waited_for_) return;
+  round_collected_ = --uncollected_ == 0 && enqueued_.empty();
 }
 
 /// Unpacks on a stream of the library's, and ends the wait for a GPU that will never get there.

@@ -37,6 +37,8 @@ class TriggerQueue {
   bool poll(const Transfer& transfer, std::uint64_t starts_before);
   /// Of one that has been polled to its end.
   FailurePointer outcome(const Transfer& transfer) const;
+  /// The application has completed a transfer's request. Call it once for each.
+  void note_collected(std::uint64_t starts_before);
 
   /// Transfers that have not ended.
   std::size_t pending() const;
@@ -74,6 +76,10 @@ class TriggerQueue {
   std::vector<std::shared_ptr<Transfer>> enqueued_;
   std::atomic<std::uint64_t> starts_{0};
   std::uint64_t starts_waited_for_ = 0;
+  /// Transfers started since the last wait, less those completed through their requests.
+  std::size_t uncollected_ = 0;
+  /// Requests completed all that was started before anything more was enqueued.
+  bool round_collected_ = false;
   std::uint64_t last_batch_ = 0;
   std::uint64_t batch_waited_for_ = 0;
   /// Asking CUDA costs more than all the rest of an enqueue. Memory cannot be freed while an

@@ -144,6 +144,31 @@ TEST_F(MpiErrors, AWaitNeedsAStartAndAFreeNeedsTheWorkDone) {
   EXPECT_TRUE(to.holds(1));
 }
 
+TEST_F(MpiErrors, AForgottenStartIsFoundAfterARoundThatOnlyRequestsCompleted) {
+  const Buffer from(8, 1);
+  const Buffer to(8);
+  std::array<MPI_Request, 2> requests{};
+  const auto enqueue_a_round = [&] {
+    OK(receive(to, rank, 0, requests.data()));
+    OK(send(from, rank, 0, &requests[1]));
+  };
+  enqueue_a_round();
+  OK(MPIX_Enqueue_start(queue));
+  OK(MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE));
+  enqueue_a_round();
+  EXPECT_TRUE(is_error(MPIX_Enqueue_wait(queue), MPI_ERR_OTHER, "no start"));
+
+  // What is enqueued while a round runs may be meant for the next start.
+  OK(MPIX_Enqueue_start(queue));
+  std::array<MPI_Request, 2> running = requests;
+  enqueue_a_round();
+  OK(MPI_Waitall(2, running.data(), MPI_STATUSES_IGNORE));
+  OK(MPIX_Enqueue_wait(queue));
+  run();
+  OK(MPI_Waitall(2, requests.data(), MPI_STATUSES_IGNORE));
+  EXPECT_TRUE(to.holds(1));
+}
+
 TEST_F(MpiErrors, RefuseAGraphCaptureAndGpuMemoryOutOfReach) {
   if (!has_streams()) GTEST_SKIP() << "it needs a GPU";
   const Buffer buffer(8);

@@ -181,6 +181,7 @@ class Call {
   int report(const Entry& entry) const {
     const Request& request = *entry.request;
     if (all_[entry.index] != MPI_REQUEST_NULL) return MPI_SUCCESS;
+    request.queue->note_collected(request.starts_before);
     const FailurePointer failure = request.queue->outcome(*request.transfer);
     if (!failure) return MPI_SUCCESS;
     request.transfer->reported.store(true);
