@@ -13,8 +13,12 @@ namespace {
 // Up to this size a copy costs less than two more pieces for the kernel and a second CRC call.
 constexpr std::size_t kLargestCopiedPayload = 256;
 
-// Enough to start the CPU's own prefetcher on the rest.
-constexpr std::size_t kPrefetchedBytes = 2048;
+// A payload's start is asked for when it joins the batch, and the rest one checksum ahead.
+constexpr std::size_t kPrefetchedFirst = 1024;
+
+void prefetch(std::span<const std::byte> payload, std::size_t from, std::size_t to) {
+  for (; from < std::min(to, payload.size()); from += 64) __builtin_prefetch(&payload[from], 0, 2);
+}
 
 iovec piece(const std::byte* begin, const std::byte* end) {
   return {const_cast<std::byte*>(begin), static_cast<std::size_t>(end - begin)};
@@ -53,8 +57,7 @@ bool Sender::send(const Route& route, const wire::Headers& headers,
     payload = {};
   } else {
     // The ICRC is computed when the batch is full, so the payload can travel from memory meanwhile.
-    const std::size_t ahead = std::min(payload.size(), kPrefetchedBytes);
-    for (std::size_t at = 0; at < ahead; at += 64) __builtin_prefetch(&payload[at], 0, 2);
+    prefetch(payload, 0, kPrefetchedFirst);
     std::memset(&room[head_size], 0, wire::kIcrcSize);
   }
   entries_[count_++] = {room.first(head_size), payload, room.subspan(head_size, tail_size), {}};
@@ -110,6 +113,9 @@ void Sender::flip(const Entry& entry) {
 void Sender::seal(std::span<const Entry> entries) {
   std::uint16_t ip_id = 0;
   for (const Entry& entry : entries) {
+    if (ip_id + 1U < entries.size()) {
+      prefetch(entries[ip_id + 1U].payload, kPrefetchedFirst, wire::kMaxPacketSize);
+    }
     wire::store_icrc(entry.tail.last(wire::kIcrcSize).data(),
                      route_.icrc().compute(entry.head, entry.payload, ip_id++));
     flip(entry);
