@@ -15,12 +15,21 @@ template <Rally kRally>
 struct Player {
   static constexpr bool kOrdered = kRally == Rally::bare_gpu || kRally == Rally::bare_system;
   static constexpr bool kBare = kOrdered || kRally == Rally::bare_relaxed;
+  static constexpr bool kAlone = kBare || kRally == Rally::thread_word;
   static constexpr auto kScope =
       kRally == Rally::bare_gpu ? cuda::thread_scope_device : cuda::thread_scope_system;
   using SharedWord = cuda::atomic_ref<std::uint64_t, kScope>;
 
+  __device__ __forceinline__ auto scope() const {
+    if constexpr (kAlone) {
+      return wv::Thread();
+    } else {
+      return warp;
+    }
+  }
+
   __device__ __forceinline__ Status await(std::uint64_t round) const {
-    if constexpr (!kBare) return court.queue.wait(warp, wv::Signal(court.own), round);
+    if constexpr (!kBare) return court.queue.wait(scope(), wv::Signal(court.own), round);
     const SharedWord word(*court.own.data<std::uint64_t>());
     for (int looks = 0; looks < 50'000'000; ++looks) {
       if (word.load(kOrdered ? cuda::memory_order_acquire : cuda::memory_order_relaxed) >= round) {
@@ -36,8 +45,8 @@ struct Player {
       SharedWord(*court.mapped)
           .store(round, kOrdered ? cuda::memory_order_release : cuda::memory_order_relaxed);
       return Status::ok;
-    } else if constexpr (kRally == Rally::word) {
-      return court.queue.write_inline(warp, court.theirs, &round, sizeof round).status;
+    } else if constexpr (kRally == Rally::word || kRally == Rally::thread_word) {
+      return court.queue.write_inline(scope(), court.theirs, &round, sizeof round).status;
     } else if constexpr (kRally == Rally::signal) {
       return court.queue.signal(warp, wv::then_add(signal, 1)).status;
     } else {
@@ -55,7 +64,7 @@ struct Player {
 template <Rally kRally>
 __global__ void __launch_bounds__(32) play(const __grid_constant__ Court court) {
   const Player<kRally> player{court, cg::tiled_partition<32>(cg::this_thread_block())};
-  if (Player<kRally>::kBare && threadIdx.x != 0) return;
+  if (Player<kRally>::kAlone && threadIdx.x != 0) return;
   Status status = Status::ok;
   std::uint64_t start = 0;
 #pragma unroll 1
@@ -79,9 +88,9 @@ __global__ void __launch_bounds__(kBulkThreads, 3)
 }  // namespace
 
 void launch_rally(cudaStream_t stream, Rally rally, const Court& court) {
-  constexpr void (*kKernels[])(Court) = {play<Rally::bare_relaxed>, play<Rally::bare_gpu>,
-                                         play<Rally::bare_system>,  play<Rally::word>,
-                                         play<Rally::signal>,       play<Rally::message>};
+  constexpr void (*kKernels[])(Court) = {
+      play<Rally::bare_relaxed>, play<Rally::bare_gpu>, play<Rally::bare_system>, play<Rally::word>,
+      play<Rally::signal>,       play<Rally::message>,  play<Rally::thread_word>};
   kKernels[static_cast<int>(rally)]<<<1, 32, 0, stream>>>(court);
 }
 

@@ -11,9 +11,10 @@ enum class Rally : std::uint8_t {
   bare_relaxed,  ///< Volatile stores and loads, which hand nothing over.
   bare_gpu,      ///< Release and acquire at GPU scope, as a signal on one GPU needs.
   bare_system,   ///< Release and acquire at system scope, as a signal between GPUs needs.
-  word,          ///< An 8-byte write, of the word that the peer waits for.
+  word,          ///< An 8-byte write, of the word that the peer waits for, from a warp.
   signal,        ///< A lone `then_add`.
   message,       ///< 64 bytes and a `then_set`.
+  thread_word,   ///< `word` from one thread, as the bare ones are played.
 };
 
 struct Outcome {

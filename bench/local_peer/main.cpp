@@ -61,7 +61,8 @@ class Bench {
     row("bare word, relaxed", relaxed);
     if (on_one_gpu) row("bare word, ordered on the GPU", ordered);
     row("bare word, ordered on the system", system);
-    row("8-byte write", rally(Rally::word));
+    row("8-byte write from a thread", rally(Rally::thread_word));
+    row("8-byte write from a warp", rally(Rally::word));
     row("then_add alone", rally(Rally::signal));
     row("64-byte write with then_set", rally(Rally::message));
   }

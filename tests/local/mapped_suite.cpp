@@ -142,6 +142,28 @@ TEST_P(Mapped, AWriteStaysBehindWhatTheNicHasNotFinishedAndThenGoesDirectlyAgain
   EXPECT_TRUE(no(pair.differences()));
 }
 
+TEST_P(Mapped, ALoneWordNeedsNoNicButStaysBehindIt) {
+  Pair pair(gpu(), layout());
+  auto& [a, b] = pair;
+  const auto word = [&](std::size_t to, std::size_t from) {
+    pair.b.expect(to, 8, pair.a.seed, from, "a word");
+    return op::write_inline(pair.a.peer.target.subspan(to),
+                            pair.a.inline_source(shape().poster) + from, 8);
+  };
+  EXPECT_TRUE(
+      runs({Script(a.queue).post(word(200, 8)).post(word(208, 3)).post(word(221, 16)).wait()}));
+  EXPECT_EQ(a.queue.counters().packets_sent, 0U);
+
+  b.expect(0, 100, a.seed, 0, "the send");
+  EXPECT_TRUE(runs({Script(a.queue).post(op::send(a.source.span(0, 100))).post(word(16, 40))}));
+  b.queue.receive(b.target.span(0, 100));
+  EXPECT_TRUE(runs({Script(a.queue).wait_all()}));
+  const std::uint64_t before = bytes_through_nic(a);
+  EXPECT_TRUE(runs({Script(a.queue).post(word(304, 24)).wait()}));
+  EXPECT_EQ(bytes_through_nic(a), before);
+  EXPECT_TRUE(no(pair.differences()));
+}
+
 TEST_P(Mapped, AddsOfAKernelAndOfTheNicOnOneWordAllCount) {
   constexpr Word kEach = 1500;
   Pair pair(gpu(), layout());
@@ -188,7 +210,11 @@ TEST_P(Mapped, RightsDomainsAndLocalKeysAreChecked) {
   const Span source = a.source.span(0, 16);
   const Span past_own(constant.span().address() + 56, 16, constant.span().key(), MemoryKind::gpu);
   const Span wrong_key(source.address(), 16, source.key() ^ 0x100'0000, MemoryKind::gpu);
+  const std::byte* word = a.inline_source(shape().poster);
+  const RemoteSpan past_theirs(writable.remote().address() + 64, 8, writable.remote().key());
   const std::vector<std::pair<Operation, Status>> cases = {
+      {op::write_inline(readable.remote(), word, 8), Status::remote_access_error},
+      {op::write_inline(past_theirs, word, 8), Status::remote_access_error},
       {op::write(readable.remote(), source), Status::remote_access_error},
       {op::read(a.target.span(), writable.remote()), Status::remote_access_error},
       {op::signal(then_add(writable.remote_signal(0), 1)), Status::remote_access_error},

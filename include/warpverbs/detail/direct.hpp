@@ -96,6 +96,41 @@ WV_HOST_DEVICE WV_OUT_OF_LINE bool carry_out_alone(QueueHandle queue, Descriptor
   return carry_out(Solo(), queue, operation, patience);
 }
 
+/// Whether it is an inline write of one aligned word, and nothing more.
+WV_HOST_DEVICE constexpr bool is_lone_word(const Descriptor& operation) {
+  return may_go_directly(operation) && writes_one_word(operation) && operation.is_inline &&
+         operation.local_address % 8 == 0 && !operation.fence &&
+         operation.signal_action == SignalAction::none;
+}
+
+/// `post_directly` for a lone word. One thread checks and stores, so no vote lies between the two.
+template <class Group>
+WV_HOST_DEVICE WV_INLINE bool post_word_directly(const Group& group, const QueueHandle& queue,
+                                                 const Descriptor& operation) {
+  group.sync();  // Any thread of the group may have written the source.
+  bool done = false;
+  // An atomic at an address that seems common to the warp would be wrapped in votes and shuffles.
+  DirectTable* table = queue.direct + (group.size() > 1 ? disguised(group.rank()) : 0);
+  if (group.rank() == 0) {
+    Stay stay;
+    stay.begin(*table, operation, Stay::kRemote);
+    const Word posted = peek(&queue.state->posted);
+    const Word completed = peek_credit(&queue.state->completed.value);
+    const Word word = load_aligned(operation.local_address);
+    const bool allowed = stay.judge();
+    done = allowed && completed == completion_word(posted);
+    // Two stores, so that the usual one has no branch before it.
+    if (done) publish(at_address<Word>(stay.mapped()), word);
+    if (WV_RARELY(!done && allowed) && catch_up(queue.state, queue.host, posted, 0)) {
+      publish(at_address<Word>(stay.mapped()), word);
+      done = true;
+    }
+    if (done) fence_towards(stay.is_far());
+    stay.end();
+  }
+  return group.share(group.team().ballot(done) != 0);
+}
+
 /// Carries the operation out, or else does nothing and returns false. The queue has a table.
 template <class Group>
 WV_HOST_DEVICE WV_INLINE bool post_directly(const Group& group, const QueueHandle& queue,

@@ -35,6 +35,14 @@ WV_HOST_DEVICE constexpr bool may_go_directly(const Descriptor& operation) {
          (operation.size != 0 || operation.signal_action != SignalAction::none);
 }
 
+WV_HOST_DEVICE WV_INLINE void fence_towards(bool far) {
+  if (far) {
+    release_to_host();
+  } else {
+    release_to_gpu();
+  }
+}
+
 /// A stay in one of the regions that an operation names.
 class Stay {
  public:
@@ -135,13 +143,7 @@ class Passage {
   /// In the team's first thread: where the operation's remote bytes are mapped.
   WV_HOST_DEVICE Word remote() const { return stays_[0].mapped(); }
 
-  WV_HOST_DEVICE WV_INLINE void fence() const {
-    if (far_) {
-      release_to_host();
-    } else {
-      release_to_gpu();
-    }
-  }
+  WV_HOST_DEVICE WV_INLINE void fence() const { fence_towards(far_); }
 
   WV_HOST_DEVICE WV_INLINE void signal(SignalAction action, Word value) const {
     if (kStays == 1 && team_.rank() != Stay::kSignal) return;

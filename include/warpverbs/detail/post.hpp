@@ -267,7 +267,9 @@ WV_HOST_DEVICE WV_INLINE Ticket post(const Group& group, const QueueHandle& queu
                                      const Operation& operation) {
   if (queue.direct != nullptr && operation.check() == Status::ok) {
     const Descriptor descriptor = Draft::plan(operation);
-    if (post_directly(group, queue, descriptor, patience_for(descriptor.size))) {
+    if (is_lone_word(descriptor)
+            ? post_word_directly(group, queue, descriptor)
+            : post_directly(group, queue, descriptor, patience_for(descriptor.size))) {
       return done_already(queue);
     }
   }

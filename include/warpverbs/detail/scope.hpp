@@ -38,6 +38,14 @@ WV_HOST_DEVICE inline std::uint32_t thread_number() {
   return WV_ON_GPU_ELSE(blockIdx.x * 1024 + threadIdx.x, 0);
 }
 
+/// The same value, of which the GPU's compiler then knows nothing.
+WV_HOST_DEVICE inline std::uint32_t disguised(std::uint32_t value) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 WV_HOST_DEVICE constexpr std::uint32_t low_bits(std::uint32_t count) {
   return count >= 32 ? ~0U : (1U << count) - 1;
 }

@@ -143,12 +143,11 @@ WV_HOST_DEVICE WV_INLINE bool stare(const Team& team, const DirectTable& table, 
                                     Word target) {
   constexpr std::uint32_t kLooks = 48;
   const Word need_jobs = peek(&table.signals_need_jobs);
-  if (team.ballot(acquire(word) < target) == 0) return true;
   WV_NO_UNROLL
-  for (std::uint32_t left = team.ballot(need_jobs != 0) != 0 ? 0 : kLooks; left != 0; --left) {
-    if (team.ballot(acquire(word) < target) == 0) return true;
+  for (std::uint32_t left = kLooks; team.ballot(acquire(word) < target) != 0; --left) {
+    if (team.ballot(left == 0 || need_jobs != 0) != 0) return false;
   }
-  return false;
+  return true;
 }
 
 /// Waits as one team until `*word >= target`. It is not inlined, to keep callers' kernels small.
