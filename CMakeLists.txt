@@ -1,9 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
-project(warpverbs VERSION 0.1.0 LANGUAGES CXX)
+project(warpverbs VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "RDMA from CUDA kernels and streams, on any network")
 
 option(WARPVERBS_CUDA "Build the GPU parts when there is a usable nvcc" ON)
 option(WARPVERBS_REQUIRE_CUDA "Stop, where the build would go on for the CPU only" OFF)
 option(WARPVERBS_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WARPVERBS_INSTALL "Have rules for cmake --install and cpack" ${PROJECT_IS_TOP_LEVEL})
 option(WARPVERBS_WERROR "Treat warnings as errors" OFF)
 # ccache does not cache what uses a precompiled header.
 string(COMPARE EQUAL "${CMAKE_CXX_COMPILER_LAUNCHER}" "" no_launcher)
@@ -28,6 +30,9 @@ if(CLI11_FOUND AND nlohmann_json_FOUND)
 else()
   message(STATUS "warpverbs: the warpverbs command is off, since it needs CLI11 and nlohmann-json "
                  "(libcli11-dev, nlohmann-json3-dev)")
+endif()
+if(WARPVERBS_INSTALL)
+  include(cmake/Install.cmake)
 endif()
 if(WARPVERBS_TESTS AND TARGET GTest::gmock)
   enable_testing()

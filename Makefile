@@ -3,8 +3,9 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 TEST_JOBS ?= 2
+PREFIX ?= /usr/local
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test install deb lint clean
 .NOTPARALLEL:
 
 # Ninja is optional, and a folder keeps the generator that it was first configured with.
@@ -29,6 +30,18 @@ test:
 	@$(compile)
 	@ctest --test-dir "$(BUILD)" --parallel $(TEST_JOBS) --output-on-failure --no-tests=error \
 		$(CTEST_ARGS)
+
+install:
+	@scripts/install-packages library command
+	@$(configure)
+	@$(compile) --target installed
+	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+
+deb:
+	@scripts/install-packages library command deb
+	@$(configure)
+	@$(compile) --target installed
+	@cd "$(BUILD)" && cpack
 
 lint:
 	@JOBS=$(JOBS) scripts/lint "$(BUILD)/lint" $(CHECKS)

@@ -1,8 +1,8 @@
 add_executable(flows flows.cpp)
-target_link_libraries(flows PRIVATE wv_world)
+target_link_libraries(flows PRIVATE warpverbs::warpverbs wv_base)
 
 add_executable(many_queues many_queues.cpp)
-target_link_libraries(many_queues PRIVATE wv_api)
+target_link_libraries(many_queues PRIVATE warpverbs::warpverbs wv_base)
 
 if(WARPVERBS_HAVE_CUDA)
   add_executable(path_floor path_floor/kernels.cu path_floor/main.cpp path_floor/network.cpp)

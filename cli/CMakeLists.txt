@@ -9,8 +9,7 @@ add_executable(warpverbs_cli
 set_target_properties(warpverbs_cli PROPERTIES OUTPUT_NAME warpverbs)
 target_include_directories(warpverbs_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(warpverbs_cli PRIVATE WARPVERBS_VERSION="${PROJECT_VERSION}")
-target_link_libraries(warpverbs_cli PRIVATE warpverbs::warpverbs wv_gpu CLI11::CLI11
-                                            nlohmann_json::nlohmann_json)
+target_link_libraries(warpverbs_cli PRIVATE wv_world CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 target_sources(warpverbs_cli PRIVATE sim/json.cpp sim/sim.cpp sim/study.cpp sim/svg.cpp
                                      sim/table.cpp sim/values.cpp)

@@ -75,28 +75,55 @@ else()
   target_compile_definitions(wv_cuda PRIVATE "WARPVERBS_NO_CUDA_REASON=\"${WARPVERBS_NO_CUDA_REASON}\"")
 endif()
 
-add_library(warpverbs INTERFACE)
-target_include_directories(warpverbs INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_compile_features(warpverbs INTERFACE cxx_std_20)
-if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Later ones pass that on to a user's CUDA sources.
-  target_compile_options(warpverbs INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-std=c++20>)
-endif()
-target_link_libraries(warpverbs INTERFACE $<LINK_ONLY:wv_world>)
-add_library(warpverbs::warpverbs ALIAS warpverbs)
-
 # wv_mpi_binding(NAME MPI_TARGET) builds the part of the MPI extension that depends on mpi.h.
 function(wv_mpi_binding name mpi)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/mpi/binding/*.cpp)
   add_library(${name} STATIC ${sources})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(${name} PUBLIC warpverbs ${mpi} PRIVATE wv_mpi)
+  target_link_libraries(${name} PUBLIC wv_mpi ${mpi})
   wv_precompile(layers TARGETS ${name})
 endfunction()
 
 if(MPI_CXX_FOUND)
   wv_layer(mpi wv_world)
-  wv_mpi_binding(warpverbs_mpi MPI::MPI_CXX)
-  add_library(warpverbs::mpi ALIAS warpverbs_mpi)
+  wv_mpi_binding(wv_mpi_binding MPI::MPI_CXX)
 else()
   message(STATUS "warpverbs: the MPI extension is off, since it needs MPI (libopenmpi-dev)")
+endif()
+
+# What users link. The command and the tests, which reach below the public API, link the layers.
+add_library(warpverbs SHARED)
+add_library(warpverbs::warpverbs ALIAS warpverbs)
+
+# wv_publish(LAYER...) puts layers that define parts of the public API into that library, whole.
+function(wv_publish)
+  foreach(layer IN LISTS ARGN)
+    target_sources(warpverbs PRIVATE $<TARGET_OBJECTS:${layer}>)
+    target_link_libraries(warpverbs PRIVATE ${layer})
+  endforeach()
+endfunction()
+
+wv_publish(wv_base wv_cuda wv_api wv_world)
+target_include_directories(warpverbs INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(warpverbs INTERFACE cxx_std_20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Later ones pass that on to a user's CUDA sources.
+  target_compile_options(warpverbs INTERFACE
+                         $<BUILD_INTERFACE:$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-std=c++20>>)
+endif()
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/warpverbs.map)
+# Its threads may outlast the last object, so it is never unloaded.
+target_link_options(warpverbs PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
+                    LINKER:-Bsymbolic-functions)
+# Kernels have the layout of the rings compiled in, which a minor release may change.
+set_target_properties(warpverbs PROPERTIES LINKER_LANGUAGE CXX LINK_DEPENDS ${exports}
+                      VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+if(MPI_CXX_FOUND)
+  # Static, so that its MPI calls take precedence in whatever order a program names its libraries.
+  add_library(warpverbs_mpi STATIC $<TARGET_OBJECTS:wv_mpi> $<TARGET_OBJECTS:wv_mpi_binding>)
+  add_library(warpverbs::mpi ALIAS warpverbs_mpi)
+  target_link_libraries(warpverbs_mpi PUBLIC warpverbs MPI::MPI_CXX PRIVATE fmt::fmt Threads::Threads)
+  set_target_properties(warpverbs_mpi PROPERTIES LINKER_LANGUAGE CXX OUTPUT_NAME warpverbs-mpi
+                        EXPORT_NAME mpi)
 endif()

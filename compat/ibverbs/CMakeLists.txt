@@ -78,6 +78,6 @@ file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp CONTENT "")
 add_library(wv_ibverbs_unversioned SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
 target_link_libraries(wv_ibverbs_unversioned PRIVATE wv_ibverbs)
 target_link_options(wv_ibverbs_unversioned PRIVATE LINKER:--no-as-needed)
-set_target_properties(wv_ibverbs_unversioned PROPERTIES OUTPUT_NAME ibverbs BUILD_RPATH_USE_ORIGIN ON)
+set_target_properties(wv_ibverbs_unversioned PROPERTIES OUTPUT_NAME ibverbs)
 set_target_properties(wv_ibverbs wv_ibverbs_unversioned PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/warpverbs)

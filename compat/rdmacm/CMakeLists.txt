@@ -21,5 +21,5 @@ add_library(wv_rdmacm_unversioned SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
 target_link_libraries(wv_rdmacm_unversioned PRIVATE wv_rdmacm)
 target_link_options(wv_rdmacm_unversioned PRIVATE LINKER:--no-as-needed)
 set_target_properties(wv_rdmacm_unversioned PROPERTIES OUTPUT_NAME rdmacm)
-set_target_properties(wv_rdmacm wv_rdmacm_unversioned PROPERTIES BUILD_RPATH_USE_ORIGIN ON
+set_target_properties(wv_rdmacm wv_rdmacm_unversioned PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/warpverbs)
