@@ -45,6 +45,10 @@ class Queue {
   /// does not probe: it takes the smaller MTU, and a bad path shows as `Status::peer_dead`.
   void connect(const Address& peer);
 
+  /// Lets posted operations finish as the destructor does, and then fails the queue with
+  /// `Status::closed`, which ends every wait on it. Its handles, streams and graphs stay valid.
+  void close() noexcept;
+
   /// The handle for kernels; include warpverbs/device.hpp to use it. The first call binds the NIC
   /// to the calling thread's current GPU, unless registered GPU memory has bound it already.
   /// That call can wait for running kernels, so make it before launching one that waits.
@@ -140,6 +144,7 @@ class Queue {
 
  private:
   friend class Nic;
+  friend class QueueGroup;
   friend class StreamQueue;
   /// Closes the queue, after letting posted operations finish for as long as they keep moving.
   struct Release {

@@ -4,9 +4,9 @@
 
 namespace wv {
 
-/// How an operation or a wait ended. After `ok`, `pending`, `timeout` and `expired` the queue is
-/// still usable. A failed operation fails its queue: those before it complete, and it and all
-/// later ones report its status, so that a signal never arrives without the data before it.
+/// How an operation or a wait ended. After `ok`, `pending`, `timeout`, `expired` and `interrupted`
+/// the queue is still usable. A failed operation fails its queue: those before it complete, and it
+/// and all later ones report its status, so that a signal never arrives without the data before it.
 enum class Status : std::uint8_t {
   ok = 0,
   pending = 1,
@@ -40,6 +40,7 @@ enum class Status : std::uint8_t {
   cancelled = 29,
   deferred_full = 30,
   device_error = 31,
+  interrupted = 32,
 };
 
 /// The enumerator's name, such as "peer_dead".

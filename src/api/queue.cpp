@@ -34,6 +34,10 @@ void Queue::connect(const Address& peer) {
   state.member->connected(peer);
 }
 
+void Queue::close() noexcept {
+  if (state_) state_->queue->close();
+}
+
 std::string Queue::why_not_mapped(const RemoteSpan& span) const {
   api::QueueState& state = require(state_.get());
   const std::lock_guard lock(state.mutex);

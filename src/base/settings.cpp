@@ -32,8 +32,9 @@ constexpr std::chrono::nanoseconds kLongestTimeout(Timeout::kMaxNanoseconds);
 constexpr auto kWorldNames = std::to_array<string_view>(
     {"rank", "world_size", "rendezvous", "job", "join_timeout", "collective_timeout"});
 // The build's options, and what CMake and module systems set for an installed package.
-constexpr auto kBuildNames = std::to_array<string_view>(
-    {"cuda", "tests", "werror", "sanitize", "fuzz", "root", "home", "dir", "prefix", "version"});
+constexpr auto kBuildNames =
+    std::to_array<string_view>({"cuda", "tests", "werror", "sanitize", "fuzz", "python", "root",
+                                "home", "dir", "prefix", "version"});
 
 bool contains(std::span<const string_view> names, string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();

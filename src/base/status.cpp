@@ -127,6 +127,9 @@ Words words_for(Status status) {
     case Status::device_error:
       return {"device_error",
               "The RDMA device failed, or refused a valid request; the kernel's log may say why."};
+    case Status::interrupted:
+      return {"interrupted",
+              "This thread's Interruption ended the call; what was posted before it goes on."};
   }
   return {"unknown", "This value is not a status."};
 }

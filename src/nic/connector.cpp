@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/interruptible.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -91,6 +92,7 @@ Probed probe(Progress& progress, Connection& connection, const link::Route& rout
         explain(prober, route, settings, send_error);
       }
     }
+    if (time - start >= 1ms) base::throw_if_interrupted();
     progress.news().sleep(std::clamp<Duration>((time - sent) / 4, 100us, 5ms),
                           [] { return false; });
   }

@@ -74,7 +74,7 @@ Status HostWaiter::wait_on_gpu(Span word, std::uint64_t value, Timeout timeout) 
     return reader.denied() ? value : seen;
   });
   if (reader.denied()) return Status::local_access_error;
-  if (status == Status::ok) return status;
+  if (status == Status::ok || status == Status::interrupted) return status;
 
   // What it saw last may be from before the wait ended, or nothing at all if the wait was short.
   // A reading that begins now settles it.

@@ -5,6 +5,7 @@
 
 #include "nic/progress.hpp"
 #include "nic/wait_log.hpp"
+#include "warpverbs/interruption.hpp"
 
 namespace wv::nic {
 
@@ -64,6 +65,7 @@ Status HostWaiter::wait(const Goal& goal, Timeout timeout, Look look) {
       if (limit != Duration()) entry.note(status, seen, start, time);
       if (connection_.note_waiting(time)) progress_.ring(connection_);
       if (status != Status::pending) return status;
+      if (Interruption::is_requested()) return Status::interrupted;
     }
     if (time - last_news < progress_.settings().spin) continue;
     // Not everything that ends a wait is the NIC's news: a kernel can set a signal, for one.

@@ -161,6 +161,7 @@ Status LanePath::wait(const Tally& tally, std::uint64_t threshold, Timeout timeo
       entry.note(status, tally.read().value, start, start + waited);
     }
     if (status != Status::pending) return status;
+    if (waited >= 1ms && Interruption::is_requested()) return Status::interrupted;
     for (const std::unique_ptr<Progress>& progress : lanes_) {
       if (waited == Duration()) progress->stand_down();
     }

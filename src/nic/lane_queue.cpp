@@ -45,6 +45,18 @@ LaneQueue::~LaneQueue() {
   progress_.news().announce();  // Counters may have failed.
 }
 
+void LaneQueue::close() noexcept {
+  linger();
+  fail(Status::closed);
+}
+
+void LaneQueue::fail(Status cause) noexcept {
+  const Progress::Hold lane(progress_);
+  connection_.fail(cause);
+  connection_.report();
+  lane->ring(connection_);  // So that the lane announces the counters that have failed.
+}
+
 /// A program may post and return, or see its signal and return before the acknowledgement has
 /// left. Neither should cost the peer its data or its completion.
 void LaneQueue::linger() noexcept {
@@ -67,6 +79,7 @@ void LaneQueue::linger() noexcept {
     }
     progress_.news().announce();
     progress_.stand_down();
+    if (time - start >= std::chrono::milliseconds(1) && Interruption::is_requested()) break;
     std::this_thread::sleep_for(
         std::min<Duration>((time - start) / 4, std::chrono::milliseconds(5)));
   }
@@ -116,14 +129,18 @@ Ticket LaneQueue::enqueue(Descriptor descriptor, std::span<const Span> local) no
   WorkList& list = receive ? connection_.host_work().receives : connection_.host_work().sends;
   Door& door = receive ? receives_ : sends_;
   std::unique_lock lock(door.mutex);
-  const std::uint64_t ticket = list.posted.load(std::memory_order_relaxed);
+  std::uint64_t ticket = list.posted.load(std::memory_order_relaxed);
   Status status = waiter_.failure();
-  if (status == Status::ok && ticket >= door.room_until) {
-    status = wait_for_room(receive, ticket);
+  while (status == Status::ok && ticket >= door.room_until) {
     door.room_until = completed(receive) + list.depth;
+    if (ticket < door.room_until) break;
+    lock.unlock();  // Behind it, other posters could not be interrupted.
+    status = wait_for_room(receive, ticket);
+    lock.lock();
+    ticket = list.posted.load(std::memory_order_relaxed);
   }
   if (status != Status::ok) {
-    if (!receive) turned_away_.store(true);
+    if (!receive && status != Status::interrupted) turned_away_.store(true);
     return {ticket + 1, status};
   }
 
@@ -146,7 +163,6 @@ std::uint64_t LaneQueue::completed(bool receive) const noexcept {
 Status LaneQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
   const QueueOptions& options = connection_.options();
   const std::uint32_t depth = receive ? options.receive_depth : options.depth;
-  if (ticket < depth) return Status::ok;
   // The NIC finishes or fails an operation within its own deadlines, but a receive may never come.
   Status status = Status::timeout;
   do {
@@ -154,10 +170,7 @@ Status LaneQueue::wait_for_room(bool receive, std::uint64_t ticket) noexcept {
         waiter_.wait({WaitKind::room, ticket - depth + 1}, {}, [&] { return completed(receive); });
   } while (status == Status::timeout && !receive);
   if (status != Status::timeout) return status;
-  const Progress::Hold lane(progress_);
-  connection_.fail(Status::queue_stuck);
-  connection_.report();
-  lane->ring(connection_);  // So that the lane announces the counters that have failed.
+  fail(Status::queue_stuck);
   return waiter_.failure();
 }
 

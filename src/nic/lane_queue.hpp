@@ -21,6 +21,7 @@ class LaneQueue : public PathQueue {
   ~LaneQueue() override;
 
   void connect(const Address& peer) override;
+  void close() noexcept override;
   void attach(const KernelPort& port) override;
 
   Ticket post(const Operation& operation) noexcept override;
@@ -59,6 +60,7 @@ class LaneQueue : public PathQueue {
   template <class Change>
   auto change_deferred(const Change& change);
   void linger() noexcept;
+  void fail(Status cause) noexcept;
 
   LanePath& path_;
   Progress& progress_;

@@ -65,6 +65,7 @@ class PathQueue {
 
   virtual Address address() const = 0;
   virtual void connect(const Address& peer) = 0;
+  virtual void close() noexcept = 0;
   /// Once, after the path has its GPU. The port must outlive the queue.
   virtual void attach(const KernelPort& port) = 0;
 

@@ -58,26 +58,35 @@ class Circle::CpuLinks {
  public:
   CpuLinks(Circle& circle, Timeout timeout) : circle_(circle), timeout_(timeout) {}
 
-  void post(std::uint32_t index, const Operation& operation) const {
+  void post(std::uint32_t index, const Operation& operation) {
     Link& link = circle_.links_[index];
     if (operation.size() <= kMaxInlineSize) {
-      link.queue.post(operation);
+      dropped_ |= link.queue.post(operation).status == Status::interrupted;
       return;
     }
     // The peer has had the last one, so only its acknowledgement can be missing.
-    while (link.queue.wait(link.outbox_free) == Status::timeout) continue;
+    Status status = Status::timeout;
+    while (status == Status::timeout) status = link.queue.wait(link.outbox_free);
+    dropped_ |= status == Status::interrupted;
+    if (dropped_) return;
     const Span outbox = circle_.outboxes_.span(index * sizeof(Payload), operation.size());
     std::memcpy(outbox.data(), operation.local.data(), operation.size());
     link.outbox_free = link.queue.write(operation.remote, outbox, operation.extras);
+    dropped_ = link.outbox_free.status == Status::interrupted;
   }
 
+  /// Whether an interruption kept a message from being sent.
+  bool dropped() const { return dropped_; }
+
   Status wait(std::uint32_t index, Signal signal, detail::Word value) const {
+    if (dropped_) return Status::interrupted;
     return circle_.links_[index].queue.wait(signal, value, timeout_);
   }
 
  private:
   Circle& circle_;
   Timeout timeout_;
+  bool dropped_ = false;
 };
 
 Circle::Circle(World& world, std::shared_ptr<api::NicState> nic, const CollectiveOptions& options)
@@ -148,8 +157,14 @@ void Circle::open_links(World& world, const CollectiveOptions& options,
 }
 
 Status Circle::run_on_cpu(const detail::CollectiveCall& call, Timeout timeout) {
-  const CpuLinks links(*this, timeout);
-  return detail::CollectiveRound(detail::Solo(), links, memory_->state, call).run();
+  CpuLinks links(*this, timeout);
+  const Status status = detail::CollectiveRound(detail::Solo(), links, memory_->state, call).run();
+  if (status != Status::ok || !links.dropped()) return status;
+  // A round's last message has no wait behind it.
+  for (detail::Word* failure : {&memory_->state.failure, report_.get()}) {
+    detail::publish(failure, static_cast<detail::Word>(Status::interrupted));
+  }
+  return Status::interrupted;
 }
 
 }  // namespace wv::world

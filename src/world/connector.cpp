@@ -4,7 +4,9 @@
 #include <exception>
 
 #include "base/fail.hpp"
+#include "base/interruptible.hpp"
 #include "base/text.hpp"
+#include "world/sockets.hpp"
 
 namespace wv::world {
 namespace {
@@ -45,6 +47,13 @@ const char* first_difference(const Terms& one, const Terms& other) {
 Connector::Connector(Nic& nic, Uplink& uplink, std::uint32_t rank, std::uint32_t size)
     : nic_(nic), uplink_(uplink), rank_(rank), calls_(size), gone_(size), workers_(kProbesAtOnce) {}
 
+Connector::~Connector() {
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  base::wait_until(changed_, lock, kNever, [this] { return probes_ == 0; });
+  hurried_.store(true);
+}
+
 std::vector<Queue> Connector::connect(std::span<const std::uint32_t> peers,
                                       const QueueOptions& options, Duration timeout) {
   std::vector<EndPointer> ends;
@@ -54,10 +63,12 @@ std::vector<Queue> Connector::connect(std::span<const std::uint32_t> peers,
 
   const auto failed = [](const EndPointer& end) { return !end->error.empty(); };
   const auto ready = [](const EndPointer& end) { return end->ready(); };
-  const bool in_time = changed_.wait_for(lock, timeout, [&] {
+  const base::Waited waited = base::wait_until(changed_, lock, now() + timeout, [&] {
     return std::ranges::any_of(ends, failed) || std::ranges::all_of(ends, ready);
   });
-  if (!in_time) {
+  if (waited == base::Waited::interrupted) {
+    fail(**std::ranges::find_if_not(ends, ready), "the call was interrupted");
+  } else if (waited == base::Waited::late) {
     End& late = **std::ranges::find_if_not(ends, ready);
     fail(late, fmt::format("rank {} did not answer within {}. Check that it runs and, for a queue "
                            "in a protection domain, that it calls connect too.",
@@ -175,17 +186,21 @@ void Connector::abandon(End& end, const std::string& why) const {
 
 void Connector::probe(End& end, const std::string& address) {
   std::unique_lock lock(mutex_);
-  if (!end.error.empty()) return;
+  if (!end.error.empty() || closing_) return;
+  ++probes_;
   lock.unlock();
+  std::string trouble;
   try {
+    const Interruption hurry(
+        [](void* self) noexcept { return static_cast<Connector*>(self)->hurried_.load(); }, this);
     end.queue.connect(Address::parse(address));
   } catch (const std::exception& error) {
-    lock.lock();
-    fail(end, error.what());
-    return;
+    trouble = error.what();
   }
   lock.lock();
-  end.connected_here = true;
+  --probes_;
+  end.connected_here = trouble.empty();
+  if (!end.connected_here) fail(end, trouble);
   if (end.error.empty()) uplink_.send(Outcome{end.peer, end.index, ""});
   changed_.notify_all();
 }

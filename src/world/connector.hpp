@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <map>
@@ -25,6 +26,10 @@ namespace wv::world {
 class Connector {
  public:
   Connector(Nic& nic, Uplink& uplink, std::uint32_t rank, std::uint32_t size);
+  Connector(const Connector&) = delete;
+  Connector& operator=(const Connector&) = delete;
+  /// Lets the probes that have begun end, unless this thread is interrupted.
+  ~Connector();
 
   /// The next connection to each of `peers`. Throws the first failure.
   std::vector<Queue> connect(std::span<const std::uint32_t> peers, const QueueOptions& options,
@@ -72,6 +77,9 @@ class Connector {
   std::map<std::pair<std::uint32_t, std::uint64_t>, EndPointer> ends_;  ///< Not yet handed out.
   std::vector<std::uint64_t> calls_;  ///< For each peer, the index of the next `connect`.
   std::vector<std::string> gone_;     ///< For each peer, why it cannot be reached any more.
+  std::uint32_t probes_ = 0;          ///< Under way.
+  bool closing_ = false;
+  std::atomic<bool> hurried_{false};
   Workers workers_;
 };
 

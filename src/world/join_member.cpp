@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cerrno>
-#include <thread>
 
 #include "base/fail.hpp"
+#include "base/interruptible.hpp"
 #include "base/text.hpp"
 #include "world/join.hpp"
 #include "world/root_address.hpp"
@@ -58,7 +58,7 @@ class Search {
     while ((ips = resolve_hosts()).empty()) {
       finding_ = "the name is unknown";
       if (now() >= deadline_) give_up();
-      std::this_thread::sleep_for(kLongestPause);
+      base::sleep_for(kLongestPause);
     }
     for (const std::uint16_t port : root_.ports) {
       // The likeliest get a head start, so that the others are seldom called at all.
@@ -223,7 +223,7 @@ Joined join_as_member(const WorldOptions& options, const std::string& machine) {
     if (const std::optional<Start> start = await_start(channel, options, deadline)) {
       return {*start, choose_nic_address(*start, called_from), std::move(channel)};
     }
-    std::this_thread::sleep_for(50ms);
+    base::sleep_for(50ms);
   }
 }
 

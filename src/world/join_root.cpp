@@ -2,9 +2,9 @@
 #include <cerrno>
 #include <deque>
 #include <map>
-#include <thread>
 
 #include "base/fail.hpp"
+#include "base/interruptible.hpp"
 #include "base/system.hpp"
 #include "base/text.hpp"
 #include "world/join.hpp"
@@ -56,7 +56,7 @@ base::FileDescriptor listen_at(const RootAddress& root, Time deadline) {
           "WARPVERBS_RENDEZVOUS a free port on every rank.",
           root.to_string(), base::error_text(error));
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    base::sleep_for(std::chrono::milliseconds(100));
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "api/make_nic.hpp"
 #include "base/fail.hpp"
+#include "base/interruptible.hpp"
 #include "base/outside_order.hpp"
 #include "base/text.hpp"
 
@@ -104,17 +105,26 @@ std::vector<std::string> Session::collect(Contribution contribution, Duration ti
   }
   std::unique_lock lock(mutex_);
   if (!lost_.empty()) throw Error(lost_);
+  if (interrupted_) {
+    base::fail(
+        "a collective call of this world was interrupted, so it can make no more. Make a new "
+        "World on every rank.");
+  }
   base::show_outside_order();
   uplink_.send(std::move(contribution));
 
   const auto answered = [&] { return answer_.has_value() || !lost_.empty(); };
-  if (!changed_.wait_for(lock, timeout, answered)) {
+  base::Waited waited = base::wait_until(changed_, lock, now() + timeout, answered);
+  if (waited == base::Waited::late) {
     uplink_.send(Overdue{static_cast<std::uint64_t>(timeout.count())});
-    if (!changed_.wait_for(lock, kOverdueGrace, answered)) {
-      lost_ = fmt::format("rank 0 has not answered for {}. Check that it has not been stopped.",
-                          base::format_duration(timeout + kOverdueGrace));
-    }
+    waited = base::wait_until(changed_, lock, now() + kOverdueGrace, answered);
   }
+  if (waited == base::Waited::late) {
+    lost_ = fmt::format("rank 0 has not answered for {}. Check that it has not been stopped.",
+                        base::format_duration(timeout + kOverdueGrace));
+  }
+  interrupted_ = waited == base::Waited::interrupted;
+  if (interrupted_) base::throw_if_interrupted();
   base::show_outside_order();
   std::optional<Message> answer = std::exchange(answer_, std::nullopt);
   if (!answer) throw Error(lost_);
@@ -129,7 +139,7 @@ void Session::leave() {
 
 void Session::linger() {
   std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, linger_deadline_, [&] { return !lost_.empty(); });
+  base::wait_until(changed_, lock, linger_deadline_, [&] { return !lost_.empty(); });
 }
 
 void Session::on_message(Message& message) {

@@ -66,7 +66,8 @@ class Session {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Message> answer_;
-  std::string lost_;  ///< Why the hub will never answer again.
+  std::string lost_;          ///< Why the hub will never answer again.
+  bool interrupted_ = false;  ///< The hub may still answer that call.
 
   std::string nic_error_;
   std::unique_ptr<Nic> nic_;

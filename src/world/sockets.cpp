@@ -14,6 +14,7 @@
 #include <memory>
 
 #include "base/fail.hpp"
+#include "base/interruptible.hpp"
 #include "base/text.hpp"
 #include "link/interfaces.hpp"
 
@@ -154,7 +155,9 @@ bool is_this_host(const base::IpAddress& ip) {
 }
 
 void poll_until(std::span<pollfd> descriptors, Time deadline) {
-  const Duration left = std::clamp<Duration>(deadline - now(), Duration(0), std::chrono::hours(1));
+  base::throw_if_interrupted();
+  const Duration left =
+      std::clamp<Duration>(base::next_wake(deadline) - now(), Duration(0), std::chrono::hours(1));
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(left).count();
   if (::poll(descriptors.data(), descriptors.size(), static_cast<int>(milliseconds)) < 0 &&
       errno != EINTR) {

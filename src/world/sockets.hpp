@@ -45,7 +45,7 @@ std::optional<base::IpAddress> source_address_for(const base::IpAddress& peer);
 
 bool is_this_host(const base::IpAddress& ip);
 
-/// Returns early on a signal, with nothing ready.
+/// It may return early with nothing ready, and throws `Error` if the thread is interrupted.
 void poll_until(std::span<pollfd> descriptors, Time deadline);
 
 /// Raises the soft limit on open files if `count` more would not fit, or throws `Error`.

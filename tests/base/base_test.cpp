@@ -170,7 +170,7 @@ TEST(Address, AFieldOutOfRangeIsNamed) {
 
 TEST(Status, EachHasItsOwnNameAndSentence) {
   std::set<std::string> words;
-  constexpr int kCount = static_cast<int>(Status::device_error) + 1;
+  constexpr int kCount = static_cast<int>(Status::interrupted) + 1;
   for (int code = 0; code < kCount; ++code) {
     words.insert({to_string(static_cast<Status>(code)), describe(static_cast<Status>(code))});
   }
