@@ -69,6 +69,7 @@ if(WARPVERBS_HAVE_CUDA)
   endfunction()
   wv_image(mover "${WARPVERBS_MOVER_ARCHITECTURES}")
   wv_image(stream_kernels "${CMAKE_CUDA_ARCHITECTURES}")
+  wv_image(page_kernel "${CMAKE_CUDA_ARCHITECTURES}")
   set_source_files_properties(gpu/cuda_device.cpp PROPERTIES COMPILE_DEFINITIONS
                               "WARPVERBS_IMAGES=\"${CMAKE_CURRENT_BINARY_DIR}\"")
 else()

@@ -87,6 +87,7 @@ class Sequence {
   void enqueue(CudaStream stream);
 
  private:
+  friend class QueueGroup;
   friend class StreamQueue;
   explicit Sequence(std::shared_ptr<api::NicState> nic);
   api::Recording& recording() const;

@@ -23,6 +23,7 @@
   extern "C" const unsigned char name[]  // NOLINT(bugprone-macro-parentheses)
 WV_EMBED(warpverbs_mover_image, WARPVERBS_IMAGES "/mover.fatbin");
 WV_EMBED(warpverbs_stream_image, WARPVERBS_IMAGES "/stream_kernels.fatbin");
+WV_EMBED(warpverbs_page_image, WARPVERBS_IMAGES "/page_kernel.fatbin");
 
 namespace wv::gpu {
 namespace {
@@ -64,7 +65,12 @@ class CudaDevice final : public Device {
     // Loading waits for running kernels, so it cannot be left until a stream needs them.
     try {
       CUmodule module = load(warpverbs_stream_image);
-      for (const KernelInfo& kernel : kKernels) kernels_.push_back(load(module, kernel.name));
+      for (const KernelInfo& kernel : kKernels) {
+        if (kernels_.size() == static_cast<std::size_t>(Kernel::pages)) {
+          module = load(warpverbs_page_image);
+        }
+        kernels_.push_back(load(module, kernel.name));
+      }
       clusters_ = architecture_of(kernels_.front()) >= kHopper;
       overlaps_ = clusters_ && can_capture_overlap();
     } catch (const Error& error) {

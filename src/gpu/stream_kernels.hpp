@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "gpu/message_kernels.hpp"
+#include "gpu/page_launch.hpp"
 #include "gpu/steps.hpp"
 #include "warpverbs/reduction.hpp"
 #include "warpverbs/timeout.hpp"
@@ -27,10 +28,18 @@ struct CollectiveLaunch {
 inline constexpr int kHopper = 90;
 
 /// Each takes one argument, by value.
-enum class Kernel : std::uint8_t { narrow_steps, wide_steps, collective, pack, unpack, long_step };
+enum class Kernel : std::uint8_t {
+  narrow_steps,
+  wide_steps,
+  collective,
+  pack,
+  unpack,
+  long_step,
+  pages
+};
 
 struct KernelInfo {
-  const char* name;  ///< In stream_kernels.cu.
+  const char* name;  ///< In stream_kernels.cu, or for the last in page_kernel.cu.
   unsigned threads;
   std::size_t argument_size;
 };
@@ -43,6 +52,7 @@ inline constexpr std::array kKernels{
     KernelInfo{"warpverbs_pack", Packing::kThreads, sizeof(Packing)},
     KernelInfo{"warpverbs_unpack", Unpacking::kThreads, sizeof(Unpacking)},
     KernelInfo{"warpverbs_long_step", LongStep::kThreads, sizeof(LongStep)},
+    KernelInfo{"warpverbs_pages", PageLaunch::kThreads, sizeof(PageLaunch)},
 };
 
 }  // namespace wv::gpu

@@ -10,6 +10,7 @@
 
 #include "api/make_nic.hpp"
 #include "gpu/message_runner.hpp"
+#include "gpu/page_runner.hpp"
 #include "gpu/step_runner.hpp"
 #include "support/interpreter.hpp"
 #include "support/pattern.hpp"
@@ -87,6 +88,12 @@ class Device final : public gpu::Device {
         return EmulatedStream::of(stream).enqueue(
             [blocks, step = *static_cast<const gpu::LongStep*>(argument)] {
               for (unsigned i = blocks; i-- > 0;) gpu::run_slice(detail::Solo(), step, i);
+            });
+      case gpu::Kernel::pages:
+        return EmulatedStream::of(stream).enqueue(
+            [blocks, pages = *static_cast<const gpu::PageLaunch*>(argument)] {
+              for (unsigned i = 0; i < blocks; ++i)
+                gpu::post_pages(detail::Solo(), pages, i, blocks);
             });
       case gpu::Kernel::unpack:
         return EmulatedStream::of(stream).enqueue(
