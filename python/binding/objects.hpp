@@ -1,0 +1,130 @@
+// What stands behind the package's classes. python/warpverbs has their manual.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "resource.hpp"
+#include "warpverbs/warpverbs.hpp"
+
+namespace wv::python {
+
+struct RegionObject;
+
+/// A NIC, with its world if it has one. It is the parent of all that is made from either.
+struct NicObject final : Resource {
+  explicit NicObject(const char* name) : Resource(name, Stage::world, nullptr) {}
+
+  Nic& nic() { return world ? world->nic() : *own; }
+  void shut() noexcept override {
+    world.reset();
+    own.reset();
+  }
+
+  std::optional<World> world;
+  std::optional<Nic> own;
+  int gpu = -1;                                               ///< Once it is known.
+  std::multimap<std::uint64_t, const RegionObject*> regions;  ///< By address.
+};
+
+/// Python's `Span`.
+struct Memory {
+  Span span;
+  RemoteSpan remote;
+  Handle owner;
+  bool writable = true;
+};
+
+/// An array that is kept alive, and registered if this has a parent.
+struct RegionObject final : Resource {
+  RegionObject(Handle nic, nb::object kept)
+      : Resource("Region", Stage::memory, std::move(nic)), array(std::move(kept)) {}
+
+  void shut() noexcept override {
+    region = {};
+    window = {};
+  }
+  /// Its NIC may end with it if that has been closed.
+  bool is_quick() const override {
+    return !owner || (span.kind() == MemoryKind::host && !owner->is_closed());
+  }
+  void forget() override;
+
+  nb::object array;
+  std::shared_ptr<NicObject> owner;
+  Region region;
+  Window window;
+  Span span;
+  RemoteSpan remote;
+  bool writable = true;
+};
+
+/// Regions that a queue keeps registered, since its operations may still use them.
+class Loans {
+ public:
+  /// Until that ticket of a CPU thread has completed.
+  void lend(std::uint64_t ticket, const Handle& region, std::uint64_t depth);
+  void complete(std::uint64_t ticket);
+  std::uint64_t last_ticket() const { return by_ticket_.empty() ? 0 : by_ticket_.back().first; }
+
+  /// For work without such a ticket.
+  void lend(const Handle& resource);
+  bool has_untracked() const { return !untracked_.empty(); }
+  std::set<Handle> take_back() { return std::exchange(untracked_, {}); }
+
+ private:
+  std::deque<std::pair<std::uint64_t, Handle>> by_ticket_;
+  std::set<Handle> untracked_;
+  std::size_t next_pruning_ = 0;
+};
+
+struct QueueObject final : Resource {
+  QueueObject(Handle nic, Queue made, const QueueOptions& options)
+      : Resource("Queue", Stage::queue, std::move(nic)),
+        queue(std::move(made)),
+        depth(options.depth),
+        receive_depth(options.receive_depth) {}
+
+  void shut() noexcept override { queue.close(); }
+  void free() noexcept override { queue = {}; }
+  void forget() override { sends = receives = for_good = {}; }
+
+  Queue queue;
+  std::uint32_t depth;
+  std::uint32_t receive_depth;
+  Loans sends;
+  Loans receives;
+  Loans for_good;  ///< Of work whose end is not seen here.
+};
+
+struct CounterObject final : Resource {
+  CounterObject(Handle nic, Counter made)
+      : Resource("Counter", Stage::memory, std::move(nic)), counter(std::move(made)) {}
+
+  void shut() noexcept override { counter.abort(); }
+  void free() noexcept override { counter = {}; }
+
+  Counter counter;
+};
+
+/// Keeps an array alive without registering it.
+Memory keep(std::uint64_t address, std::uint64_t size, nb::object array);
+
+void bind_memory(nb::module_& module);
+void bind_lookup(nb::module_& module);
+void bind_nic(nb::module_& module);
+void bind_queue(nb::module_& module);
+void bind_sequence(nb::module_& module);
+void bind_counter(nb::module_& module);
+void bind_collectives(nb::module_& module);
+void bind_pages(nb::module_& module);
+
+template <class T>
+nb::bytes bytes_of(const T& value) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  return nb::bytes(&value, sizeof value);
+}
+
+}  // namespace wv::python

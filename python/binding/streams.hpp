@@ -1,0 +1,66 @@
+// What the binding asks the CUDA driver about an application's streams. The driver is loaded at run
+// time, and only once GPU memory or a stream is in use. Everything here needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "warpverbs/queue.hpp"
+
+namespace wv::python {
+
+class Call;
+
+struct Stream {
+  /// From Python's (address, GPU, the object that keeps it alive or None).
+  explicit Stream(const nanobind::tuple& fields);
+
+  CudaStream handle;
+  int gpu;
+  nanobind::handle owner;
+};
+
+enum class Work : std::uint8_t { done, running, behind_capture };
+
+/// The streams that have had work on one resource.
+class StreamUses {
+ public:
+  StreamUses() = default;
+  StreamUses(const StreamUses&) = delete;
+  StreamUses& operator=(const StreamUses&) = delete;
+  ~StreamUses() { clear(); }
+
+  void note(const Stream& stream);
+  /// Of what they held when this was first asked. Until then, they cost the GPU nothing.
+  Work work();
+  void clear();
+
+ private:
+  struct Use {
+    Stream stream;
+    nanobind::object owner;
+    void* event = nullptr;
+    bool done = false;
+  };
+  std::vector<Use> uses_;
+};
+
+/// Waits for the work that the stream has now. It raises if the stream is capturing.
+void synchronize(Call& call, const Stream& stream);
+
+/// It is never freed, since that would wait for every kernel.
+void* allocate_pinned(Call& call, int gpu, std::size_t size);
+/// Into pinned memory.
+void start_download(const Stream& stream, void* to, std::uint64_t from, std::size_t size);
+
+/// Null unless the stream is capturing.
+void* capturing_graph(const Stream& stream);
+/// Sets the flag, from any thread, once that graph and all that was made from it are gone.
+void set_when_destroyed(const Stream& stream, void* graph, std::atomic<bool>& flag);
+
+void bind_streams(nanobind::module_& module);
+
+}  // namespace wv::python

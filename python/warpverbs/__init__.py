@@ -1,0 +1,63 @@
+"""RDMA from Python, CUDA streams and kernels, on any network. The manual is docs/python.md."""
+
+import atexit as _atexit
+
+from . import _core
+from ._closing import close_at_exit as _close_at_exit
+from ._collectives import Collectives
+from ._core import (
+    ClosedError,
+    Error,
+    Received,
+    ReceiveTicket,
+    RemoteSpan,
+    Span,
+    Ticket,
+    TimeoutError,
+)
+from ._counter import Counter
+from ._group import QueueGroup, StreamQueueGroup
+from ._kernels import get_include, get_library_dir, nvcc_options
+from ._memory import Access, Region, Window
+from ._nic import Nic, NicInfo
+from ._queue import DeferredQueue, Queue, QueueInfo, QueueOptions
+from ._sequence import Sequence, Steps, StreamQueue
+from ._world import World
+
+__version__ = _core.version
+__all__ = [
+    "Access",
+    "ClosedError",
+    "Collectives",
+    "Counter",
+    "DeferredQueue",
+    "Error",
+    "Nic",
+    "NicInfo",
+    "Queue",
+    "QueueGroup",
+    "QueueInfo",
+    "QueueOptions",
+    "ReceiveTicket",
+    "Received",
+    "Region",
+    "RemoteSpan",
+    "Sequence",
+    "Span",
+    "Steps",
+    "StreamQueue",
+    "StreamQueueGroup",
+    "Ticket",
+    "TimeoutError",
+    "Window",
+    "World",
+    "get_include",
+    "get_library_dir",
+    "nvcc_options",
+]
+
+# Pickles and tracebacks then use the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
+_atexit.register(_close_at_exit)
