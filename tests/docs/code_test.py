@@ -1,6 +1,6 @@
-"""Compiles the README's code in a user's own CMake project, which names no language standard.
+"""Compiles the manual's C and C++ in a user's CMake project, which names no language standard.
 
-Usage: readme_test.py CMAKE [CMAKE_OPTION...]
+Usage: code_test.py CMAKE [CMAKE_OPTION...]
 """
 
 import json
@@ -11,27 +11,38 @@ import tempfile
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from manual import PAGES, ROOT, blocks
+
 PROJECT = """
 cmake_minimum_required(VERSION 3.22)
 project(mine CXX CUDA)
 add_subdirectory("${WARPVERBS}" warpverbs)
 add_library(mine mine.cu)
-target_link_libraries(mine warpverbs::warpverbs)
+target_link_libraries(mine warpverbs::warpverbs warpverbs::mpi)
 """
-HEADERS = '#include "warpverbs/warpverbs.hpp"\n#include "warpverbs/device.hpp"\n'
+SURROUNDINGS = Path(__file__).with_name("surroundings.cu.in").read_text()
+# The tutorial's are whole programs, which the tests of the installed tree build and run.
+FRAGMENTS = {
+    f"{page.stem}.{number}": code
+    for page in PAGES
+    if page.stem != "tutorial"
+    for number, code in enumerate(blocks(page, "c", "cpp"), 1)
+}
 
 
-class Readme(unittest.TestCase):
+class Code(unittest.TestCase):
     def succeeds(self, command, **options):
         done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
 
-    def test_its_code_compiles_with_add_subdirectory(self):
-        (code,) = re.findall(r"```cpp\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    def test_every_block_has_its_surroundings(self):
+        self.assertCountEqual(re.findall(r'#include "(\S+\.\d+)"', SURROUNDINGS), FRAGMENTS)
+
+    def test_they_compile_with_add_subdirectory(self):
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "CMakeLists.txt").write_text(PROJECT)
-            Path(folder, "mine.cu").write_text(HEADERS + code)
+            files = {"CMakeLists.txt": PROJECT, "mine.cu": SURROUNDINGS, **FRAGMENTS}
+            for name, text in files.items():
+                Path(folder, name).write_text(text)
             options = [f"-DWARPVERBS={ROOT}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
             self.succeeds([*sys.argv[1:], *options, "-S.", "-Bbuild"], cwd=folder)
             # Only the user's file, since the library would take minutes.
