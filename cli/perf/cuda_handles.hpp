@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <memory>
+#include <mutex>
 #include <string_view>
 
 #include "warpverbs/error.hpp"
@@ -23,6 +24,13 @@ inline Stream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
   return {stream, cudaStreamDestroy};
+}
+
+/// Hold it over a first launch. When two threads make theirs at the same instant, CUDA can put one
+/// stream's work behind the other's, and kernels that wait for each other then stall.
+inline std::unique_lock<std::mutex> turn_to_launch() {
+  static std::mutex mutex;
+  return std::unique_lock(mutex);
 }
 
 /// A thread that waits for it sleeps, and leaves its core to the NIC.

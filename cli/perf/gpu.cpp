@@ -82,6 +82,7 @@ class GpuDriver final : public Driver {
   std::span<float> samples() const { return view<float>(samples_, count_ * samples_each_); }
 
   void start(void* jobs) {
+    const auto turn = turn_to_launch();
     std::array<void*, 1> arguments{static_cast<void*>(&jobs)};
     check(cudaLaunchKernel(launch_.kernel, launch_.grid, launch_.block, arguments.data(), 0,
                            stream_.get()),

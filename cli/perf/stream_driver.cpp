@@ -33,8 +33,7 @@ class StreamDriver final : public Driver {
   }
 
   Status run() override {
-    for_each([&](Queue& queue, const Job& job) { meet(RecordingPort{sequence_, queue}, job); });
-    enqueue();
+    meet_peer();
     if (job_.spec.is_bandwidth()) {
       record(start_);
       transfer();
@@ -45,8 +44,7 @@ class StreamDriver final : public Driver {
     record(stop_);
     for_each([&](Queue& queue, const Job& job) { part(RecordingPort{sequence_, queue}, job); });
     enqueue();
-    record(milestone_);
-    check(cudaEventSynchronize(milestone_.get()), "finish a stream");
+    finish();
     return status();
   }
 
@@ -72,6 +70,20 @@ class StreamDriver final : public Driver {
 
   void record(const Event& event) {
     check(cudaEventRecord(event.get(), stream_.get()), "record an event");
+  }
+
+  void finish() {
+    record(milestone_);
+    check(cudaEventSynchronize(milestone_.get()), "finish a stream");
+  }
+
+  void meet_peer() {
+    for_each([&](Queue& queue, const Job& job) { meet(RecordingPort{sequence_, queue}, job); });
+    {
+      const auto turn = turn_to_launch();
+      enqueue();
+    }
+    finish();
   }
 
   void enqueue() {

@@ -42,6 +42,12 @@ class Kernels(ProgramTest):
                     {(row["from"], row["memory"]) for row in rows}, {("stream", "gpu")}
                 )
 
+    def test_ends_that_launch_at_the_same_instant_never_stall(self) -> None:
+        # Unguarded, about one start in fifty did.
+        sizes = ",".join(str(size) for size in range(1, 61))
+        flags = f"read-bw --from stream,kernel --queues 2 --size {sizes} --iterations 9 --batch 131"
+        self.verified(flags, 120)
+
     def test_atomics_return_each_old_value(self) -> None:
         self.verified("atomic-lat --from kernel,cpu --queues 1,2 --iterations 50", 4)
 
