@@ -100,7 +100,7 @@ def test_rails_go_down_and_return_in_mid_transfer(net: Network, program: Program
     rails.hosts[1].shell("ip link set rail2 down")
     time.sleep(0.5)
     rails.hosts[0].shell("nft flush ruleset")
-    flows.finish()
+    require(int(flows.finish()[1]["rail_failures"]) >= 1, flows.log)
 
 
 def test_a_rail_that_drops_long_packets_is_left_out(net: Network, program: Program) -> None:

@@ -187,7 +187,11 @@ TEST_P(Mapped, ARegionIsMappedWhenItsRegistrationReturnsAndRefusedOnceDestroyed)
   const Region source = a.nic.register_memory(a.source.span().data() + 7, 1000);
   const RemoteSpan remote = late.remote();
   EXPECT_EQ(a.queue.why_not_mapped(remote), "");
-  EXPECT_TRUE(runs({Script(a.queue).post(op::write(remote, source.span(0, 300))).wait()}));
+  // The region's destructor would wait for a lone word that had not counted itself out.
+  const Operation word = op::write_inline(remote.subspan(404), a.inline_source(shape().poster), 8);
+  EXPECT_TRUE(
+      runs({Script(a.queue).post(op::write(remote, source.span(0, 300))).post(word).wait()}));
+  b.expect(504, 8, a.seed, 0, "the word");
   b.expect(100, 300, a.seed, 7, "the write");
   EXPECT_EQ(bytes_through_nic(a), 0U);
 
@@ -223,7 +227,11 @@ TEST_P(Mapped, RightsDomainsAndLocalKeysAreChecked) {
       {op::write(writable.remote(), past_own), Status::local_access_error},
       {op::write(writable.remote(), wrong_key), Status::local_access_error}};
   for (const auto& [bad, status] : cases) {
-    EXPECT_TRUE(runs({Script(a.queue).post(bad).wait().gives(status)}));
+    Script script(a.queue);
+    script.post(bad).wait().gives(status);
+    // A failed queue lets not even a lone word through.
+    script.post(op::write_inline(writable.remote(), word, 8)).gives(status).wait().gives(status);
+    EXPECT_TRUE(runs({script}));
     a.queue = a.nic.create_queue();
     b.queue = b.nic.create_queue();
     a.connect(b.card());
