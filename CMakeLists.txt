@@ -29,6 +29,8 @@ else()
   message(STATUS "warpverbs: the warpverbs command is off, since it needs CLI11 and nlohmann-json "
                  "(libcli11-dev, nlohmann-json3-dev)")
 endif()
+include(cmake/Packets.cmake OPTIONAL)
+include(cmake/Storage.cmake OPTIONAL)
 if(WARPVERBS_TESTS AND TARGET GTest::gmock)
   enable_testing()
   add_subdirectory(tests)

@@ -6,8 +6,12 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "command.hpp"
 #include "info.hpp"
 #include "json.hpp"
+#if WARPVERBS_HAVE_PACKETS
+#include "packets/command.hpp"
+#endif
 #include "perf/perf.hpp"
 #include "run.hpp"
 #include "sim/flags.hpp"
@@ -73,6 +77,31 @@ void add_stat_flags(CLI::App& stat, StatFlags& flags) {
                 "Print totals as Prometheus text; without a PID, of all your processes");
 }
 
+[[maybe_unused]] CLI::App* add_command(CLI::App& app, const Command& command) {
+  CLI::App* added = app.add_subcommand(command.name, command.help);
+  for (const Flag& flag : command.flags) {
+    if (flag.takes == Flag::Takes::nothing) {
+      added->add_flag(flag.name)->description(flag.help);
+      continue;
+    }
+    CLI::Option* option = added->add_option(flag.name)->description(flag.help)->type_name(flag.form);
+    if (flag.takes == Flag::Takes::several) {
+      option->take_all();
+      if (option->get_positional()) option->expected(1, -1)->allow_extra_args();
+    }
+  }
+  return added;
+}
+
+[[maybe_unused]] GivenFlags flags_given(const CLI::App& parsed, const Command& command) {
+  GivenFlags given;
+  for (const Flag& flag : command.flags) {
+    const CLI::Option* option = parsed.get_option(flag.name);
+    if (option->count() > 0) given[flag.name] = option->results();
+  }
+  return given;
+}
+
 /// The program and its arguments in `run [--] PROGRAM...`, which must reach it untouched.
 char** command_to_run(int argc, char** argv) {
   if (argc < 3 || std::string_view(argv[1]) != "run") return nullptr;
@@ -108,6 +137,11 @@ int run(int argc, char** argv) {
   }
   sim->add_flag("--json", sim_flags.json, "Print JSON in place of the table");
 
+#if WARPVERBS_HAVE_PACKETS
+  const Command packets = packets_command();
+  CLI::App* packets_app = add_command(app, packets);
+#endif
+
   CLI::App* launch = app.add_subcommand("run", "Run a verbs program on the software NIC, wv0");
   launch->footer("As in: warpverbs run -- ibv_devinfo -v");
 
@@ -126,6 +160,10 @@ int run(int argc, char** argv) {
     fmt::print("{}", info_as_json ? info_json(found) : format_info(found));
   } else if (stat->parsed()) {
     run_stat(stat_flags);
+#if WARPVERBS_HAVE_PACKETS
+  } else if (packets_app->parsed()) {
+    packets.run(flags_given(*packets_app, packets));
+#endif
   } else if (sim->parsed()) {
     run_sim(sim_flags);
   } else {

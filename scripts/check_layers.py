@@ -7,8 +7,10 @@ from pathlib import Path
 
 LAYERS = [
     *["base", "wire", "cuda", "memory", "transport", "sim", "cm", "link"],
-    *["nic", "gpu", "verbs", "local", "api", "world", "mpi"],
+    *["nic", "gpu", "verbs", "local", "api", "world"],
+    *["mpi", "packets", "storage"],
 ]
+FEATURES = {"mpi", "packets", "storage"}
 WITHOUT_IO = {"transport", "sim", "cm"}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 
@@ -33,6 +35,8 @@ def include_fault(layer: str | None, header: str) -> str | None:
     if folder in LAYERS and header.endswith(".hpp"):
         if layer is None:
             return f"a public header may not include {header}"
+        if folder != layer and {folder, layer} <= FEATURES:
+            return f"{layer} may not include {header}, which belongs to another feature"
         if LAYERS.index(folder) > LAYERS.index(layer):
             return f"{layer} may not include {header}, which is in a later layer"
     if layer in WITHOUT_IO and not TRANSPORT_INCLUDES.fullmatch(header):

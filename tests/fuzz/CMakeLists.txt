@@ -26,7 +26,7 @@ list(FILTER parsers INCLUDE REGEX "/(message|node_list|root_address)\\.cpp$")
 add_library(wv_world_parsers STATIC EXCLUDE_FROM_ALL ${parsers})
 target_link_libraries(wv_world_parsers PUBLIC wv_base)
 
-# What each fuzzer links. One that is not listed gets the whole library.
+# What each fuzzer links. One that is not listed here, or by its feature, gets the whole library.
 set(packet_fuzzer_links wv_wire)
 set(bootstrap_fuzzer_links wv_world_parsers)
 set(transport_fuzzer_links wv_transport)
