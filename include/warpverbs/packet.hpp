@@ -10,6 +10,7 @@ inline constexpr std::uint32_t kMaxPacketSize = 256U << 10;  ///< Bytes; more is
 inline constexpr std::uint32_t kMaxPacketQueues = 64;        ///< Of a port, in each direction.
 inline constexpr std::uint32_t kMaxPacketDepth = 1U << 22;   ///< Of a queue or a `BatchRing`.
 inline constexpr std::uint64_t kMaxPacketBuffer = 1U << 30;  ///< Bytes, of one queue or source.
+inline constexpr std::uint64_t kMinPacketBuffer = 1U << 20;
 inline constexpr std::uint32_t kMaxPacketRules = 64;
 inline constexpr std::uint32_t kMaxFilterLength = 4096;            ///< Characters.
 inline constexpr std::uint64_t kMaxSendDelay = 3'600'000'000'000;  ///< An hour, in nanoseconds.

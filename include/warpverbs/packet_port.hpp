@@ -58,14 +58,14 @@ struct PacketPortOptions {
   PacketSource source = PacketSource::automatic;
   bool promiscuous = false;
   bool outgoing = false;  ///< Also receive what this host sends, which takes a packet socket.
-  /// For a file: a pcap file that gets the frames which are sent. Without it they are refused.
+  /// For a file: a pcap file that gets the frames which are sent. Without it there is no send queue.
   std::string output_file;
 
   /// Without any, every packet goes to queue 0. There are as many queues as they name.
   std::vector<PacketRule> rules;
   /// `gpu` is the calling thread's GPU, and lets each queue choose. `cpu` needs no CUDA.
   RunsOn runs_on = RunsOn::gpu;
-  /// The source ends once so many packets are received. Zero sets no limit.
+  /// The source ends once so many packets are received; later ones are not offered. Zero sets none.
   std::uint64_t packet_limit = 0;
 
   /// A receive queue is full at either limit. Depths are rounded up to a power of two.
@@ -74,7 +74,8 @@ struct PacketPortOptions {
   std::uint64_t source_buffer = 32U << 20;   ///< The same, to ask of the operating system.
   std::uint32_t send_queues = 1;
   std::uint32_t send_depth = 1024;
-  /// The longest frame to send. Zero is the interface's MTU and headers, or 9,216 without one.
+  /// The longest frame to send. Zero is the interface's MTU and headers, or 9,216 on loopback
+  /// and for the other sources.
   std::uint32_t send_size = 0;
 };
 
@@ -132,7 +133,6 @@ class PacketPort {
   /// `timeout`, `spin`, `idle_poll` and `log`.
   explicit PacketPort(const PacketPortOptions& options,
                       const Settings& settings = Settings::from_environment());
-  explicit PacketPort(std::unique_ptr<packets::Port> port);
   PacketPort(PacketPort&& other) noexcept;
   PacketPort& operator=(PacketPort&& other) noexcept;
   ~PacketPort();

@@ -84,8 +84,8 @@ class PacketReceiver {
     WV_HOST_DEVICE WV_INLINE detail::Grant operator()(detail::Patience patience) const {
       using namespace detail;
       constexpr std::uint32_t kPolls = WV_ON_GPU_ELSE(kPollsInARow, 1);
-      Word gate = peek(words);
-      if ((gate & 1) == 0) gate = set_bits(words, 1);
+      Word gate = peek(gate_word);
+      if ((gate & 1) == 0) gate = set_bits(gate_word, 1);
       if ((gate & 1) != 0) return {};
       const Word first = gate >> 1;
       WordPair seen{};
@@ -94,16 +94,16 @@ class PacketReceiver {
         seen = acquire_pair(&news->progress);
         if (seen.low >> kRingShift != first || (seen.low & kRingClosed) != 0) break;
       }
-      const Word ready = (seen.low >> kRingShift) - first;
+      const Word ready = seen.low >> kRingShift > first ? (seen.low >> kRingShift) - first : 0;
       const bool enough =
           ready >= least || patience.overdue || (seen.low & (kRingClosed | kRingCrowded)) != 0;
       const auto count = static_cast<std::uint32_t>(!enough ? 0 : ready < most ? ready : most);
-      publish(words, (first + count) << 1);
+      publish(gate_word, (first + count) << 1);
       if (count != 0) return {Status::ok, count, first, seen.high};
       return {(seen.low & kRingClosed) != 0 ? Status::closed : Status::pending};
     }
 
-    detail::Word* words;
+    detail::Word* gate_word;
     const detail::RingNews* news;
     std::uint32_t least;
     std::uint32_t most;
@@ -114,7 +114,7 @@ class PacketReceiver {
                                             std::uint32_t most, Timeout timeout) const {
     if (most == 0) return {handle_.area, {Status::invalid_argument}};
     const detail::Grant grant = detail::wait_for_grant(
-        group, handle_.end, timeout, Claim{handle_.end.words, handle_.news, least, most});
+        group, handle_.end, timeout, Claim{handle_.end.word, handle_.news, least, most});
     if (grant.count == 1 && group.rank() == 0) warm_cache(grant);
     return {handle_.area, grant};
   }

@@ -23,7 +23,7 @@ struct alignas(128) HandoffSlot {
 };
 
 struct HandoffHandle {
-  PacketEnd from;  ///< The first word of each end is its next position.
+  PacketEnd from;  ///< The word of each end is its next position.
   PacketEnd to;
   HandoffSlot* slots = nullptr;
   Word* closed = nullptr;
@@ -48,7 +48,7 @@ class BatchRing {
                              Timeout timeout = {}) const {
     const auto group = detail::group_of(scope);
     const detail::Grant grant =
-        detail::wait_for_grant(group, handle_.from, timeout, Take{handle_, handle_.from.words, 0});
+        detail::wait_for_grant(group, handle_.from, timeout, Take{handle_, handle_.from.word, 0});
     if (grant.status != Status::ok) return grant.status;
     detail::HandoffSlot& slot = handle_.slots[grant.first];
     if (group.rank() == 0) slot.handoff = {Status::ok, batch, note};
@@ -61,7 +61,7 @@ class BatchRing {
   WV_HOST_DEVICE Handoff pop(const Scope& scope, Timeout timeout = {}) const {
     const auto group = detail::group_of(scope);
     const detail::Grant grant =
-        detail::wait_for_grant(group, handle_.to, timeout, Take{handle_, handle_.to.words, 1});
+        detail::wait_for_grant(group, handle_.to, timeout, Take{handle_, handle_.to.word, 1});
     if (grant.status != Status::ok) return {grant.status, {}, 0};
     detail::HandoffSlot& slot = handle_.slots[grant.first];
     const Handoff handoff = slot.handoff;

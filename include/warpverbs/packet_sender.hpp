@@ -97,7 +97,7 @@ class PacketSender {
     if (handle_.news != nullptr && count - 1 > handle_.area.mask) {
       return {handle_.area, {Status::invalid_argument}};
     }
-    const Reserve attempt{handle_.end.words, handle_.news, handle_.area.mask + 1, count};
+    const Reserve attempt{handle_.end.word, handle_.news, handle_.area.mask + 1, count};
     return {handle_.area,
             detail::wait_for_grant(detail::group_of(scope), handle_.end, timeout, attempt)};
   }
@@ -108,7 +108,7 @@ class PacketSender {
   WV_HOST_DEVICE Status flush(const Scope& scope, Timeout timeout = {}) const {
     if (const Status status = detail::check_end(handle_.end); status != Status::ok) return status;
     const auto group = detail::group_of(scope);
-    const Drain attempt{handle_.news, detail::peek(handle_.end.words)};
+    const Drain attempt{handle_.news, detail::peek(handle_.end.word)};
     return detail::wait_for_grant(group, handle_.end, timeout, attempt).status;
   }
 

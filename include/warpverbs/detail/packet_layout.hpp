@@ -19,7 +19,7 @@ inline constexpr std::uint32_t kFrameOffset = 6;
 
 /// What one end of a ring needs in order to wait.
 struct PacketEnd {
-  Word* words = nullptr;    ///< Two, for which this end's scopes compete.
+  Word* word = nullptr;  ///< For which this end's scopes compete.
   GpuState* gpu = nullptr;  ///< Whose jobs its waits serve, if it runs on a GPU.
   Word timeout = 0;
   RunsOn runs_on = RunsOn::cpu;
@@ -54,7 +54,7 @@ struct ReceiveArea {
 };
 
 struct ReceiveHandle {
-  PacketEnd end;  ///< Its first word is the gate: twice the next packet, plus one while held.
+  PacketEnd end;  ///< Its word is the gate: twice the next packet, plus one while held.
   const RingNews* news = nullptr;
   ReceiveArea area;
 };
@@ -75,7 +75,7 @@ struct SendArea {
 };
 
 struct SendHandle {
-  PacketEnd end;  ///< Its first word counts the slots reserved.
+  PacketEnd end;  ///< Its word counts the slots reserved.
   const RingNews* news = nullptr;
   SendArea area;
 };

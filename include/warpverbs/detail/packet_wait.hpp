@@ -28,7 +28,7 @@ struct Patience {
 };
 
 WV_HOST_DEVICE inline Status check_end(const PacketEnd& end) {
-  if (end.words == nullptr) return Status::closed;
+  if (end.word == nullptr) return Status::closed;
   return end.runs_on == WV_ON_GPU_ELSE(RunsOn::gpu, RunsOn::cpu) ? Status::ok
                                                                  : Status::invalid_argument;
 }
