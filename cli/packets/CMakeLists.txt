@@ -1,0 +1,16 @@
+add_library(packets_command OBJECT command.cpp json.cpp request.cpp table.cpp)
+target_include_directories(packets_command PRIVATE ..)
+target_link_libraries(packets_command PRIVATE wv_packets)
+wv_precompile(layers TARGETS packets_command)
+
+add_library(packets_workers STATIC workers.cu)
+target_include_directories(packets_workers PRIVATE .. ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(packets_workers PRIVATE wv_headers)
+if(WARPVERBS_HAVE_CUDA)
+  target_link_libraries(packets_workers PRIVATE CUDA::cudart_static)
+else()
+  set_source_files_properties(workers.cu PROPERTIES LANGUAGE CXX)
+endif()
+
+target_link_libraries(warpverbs_cli PRIVATE packets_command packets_workers warpverbs::packets)
+target_compile_definitions(warpverbs_cli PRIVATE WARPVERBS_HAVE_PACKETS=1)
