@@ -1,0 +1,46 @@
+if(NOT TARGET wv_packets)
+  return()
+endif()
+
+add_library(packet_places STATIC places.cu)
+target_include_directories(packet_places PRIVATE .. ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(packet_places PRIVATE wv_headers)
+if(WARPVERBS_HAVE_CUDA)
+  target_link_libraries(packet_places PRIVATE CUDA::cudart_static)
+else()
+  set_source_files_properties(places.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O0)
+endif()
+
+# As wv_test does it, but with a third label.
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(packets_test ${sources})
+target_include_directories(packets_test PRIVATE ..)
+target_link_libraries(packets_test PRIVATE packet_places wv_packets emulated_gpu GTest::gmock
+                                           GTest::gtest_main)
+target_compile_options(packets_test PRIVATE -O0)
+set_property(GLOBAL APPEND PROPERTY WARPVERBS_GTEST_PROGRAMS packets_test)
+set(discover packets_test DISCOVERY_MODE PRE_TEST TEST_PREFIX packets. NO_PRETTY_VALUES)
+gtest_discover_tests(${discover} TEST_FILTER -Gpu/*:*Link.* PROPERTIES TIMEOUT 120 LABELS packets)
+gtest_discover_tests(${discover} TEST_FILTER *Link.* PROPERTIES TIMEOUT 120 LABELS privileged)
+gtest_discover_tests(${discover} TEST_FILTER Gpu/* PROPERTIES TIMEOUT 120 LABELS gpu RESOURCE_LOCK gpu)
+
+if(TARGET sensor_fft)
+  add_test(NAME packets.sensor_fft COMMAND sensor_fft)
+  set_tests_properties(packets.sensor_fft PROPERTIES TIMEOUT 120 LABELS "packets;examples")
+endif()
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(NOT TARGET warpverbs_cli OR NOT Python3_Interpreter_FOUND)
+  return()
+endif()
+function(wv_packets_script name labels)
+  add_test(NAME packets.${name} COMMAND Python3::Interpreter -B
+           ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py $<TARGET_FILE_DIR:warpverbs_cli>)
+  set_tests_properties(packets.${name} PROPERTIES TIMEOUT 300 LABELS "${labels}" SKIP_RETURN_CODE 77)
+endfunction()
+wv_packets_script(command packets)
+wv_packets_script(ping "packets;privileged")
+wv_packets_script(gpu "packets;gpu")
+if(NOT WARPVERBS_SANITIZE STREQUAL thread)  # It adds no threads to those of the others.
+  wv_packets_script(tshark packets)
+endif()
