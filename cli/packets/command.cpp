@@ -18,11 +18,11 @@ namespace {
 
 std::atomic<bool> packets_interrupted = false;
 
-/// The first signal ends the capture, and a second the process.
+/// A second signal does no more than the first, since `timeout` sends two.
 void end_capture_on_signals() {
   struct sigaction action {};
   action.sa_handler = [](int /*signal*/) { packets_interrupted = true; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  action.sa_flags = SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) ::sigaction(signal, &action, nullptr);
 }
 

@@ -54,7 +54,7 @@ struct PacketHeaders {
   /// The same, unless an IPv6 routing header names a later one. Checksums cover this.
   std::uint32_t final_destination_offset = 0;
 
-  /// Set if that header begins in the packet. It is whole if `has_transport_header`.
+  /// Set if that header began in the packet on the wire. It is whole if `has_transport_header`.
   TransportProtocol transport = TransportProtocol::none;
   bool has_transport_header = false;
   std::uint32_t transport_offset = 0;
@@ -219,7 +219,7 @@ class HeaderParser {
     const bool is_icmp =
         protocol == (found_.ip_version == 4 ? TransportProtocol::icmp : TransportProtocol::icmpv6);
     if (found_.fragment_offset != 0 || !(has_ports || is_icmp)) return true;
-    if (!has(1)) return false;
+    if (at_ == wire_end_) return reject();
     found_.transport = protocol;
     found_.transport_offset = at_;
     if (!has(4)) return false;

@@ -88,6 +88,7 @@ TEST_P(EitherLink, TaggedAndJumboFramesGoBothWaysUnchanged) {
   PacketPort port = open();
   options_.interface = kFarEnd;
   options_.source = PacketSource::packet_socket;
+  options_.rules = {PacketRule::to_queue("udp", 0)};  // The host answers the others with ARP.
   PacketPort other = open();
   for (int round = 0; round < 80; ++round) {  // More than go once round any ring.
     for (const Frame& frame : frames) {
@@ -184,7 +185,7 @@ TEST_F(Link, TranslatedFiltersAgreeWithLibpcap) {
       "net 10.9.0.0/16 and portrange 4000-4999", "ether host 02:00:00:00:00:02", "ip[6:2] & 0x3fff != 0",
       "ip[12:4] > 0x80000000", "ether[60:4] >= 0xc0000000", "ether[ether[42]] < 100", "ether[len - 1] & 1 = 0",
       "ether[42] / (ether[43] & 3) > 50", "ether[42] % (ether[43] & 7) = 1", "ether[42] % 7 = ether[43] / 40",
-      "ether[42] << (ether[43] & 63) = 0", "ether[42:4] >> (ether[43] & 63) != 0", "-ether[42] > 0xffffff80",
+      "ether[42] << ((ether[5] + ether[43]) & 63) = 0", "ether[42:4] >> ((ether[5] + ether[43]) & 63) != 0", "-ether[42] > 0xffffff80",
       "(ether[42] + ether[43]) * (ether[44] - ether[45]) > (ether[46] ^ ether[47] | 3) << 4",
       "ether[ether[42:4]] = 0 or ether[70000] = 0 or udp", "ip[2:2] - ((ip[0] & 0xf) << 2) - udp[4:2] = 0"};
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)

@@ -58,7 +58,7 @@ def expected_counts(rows: Iterable[Row]) -> Counter[Any]:
         if ip := "ip" if "ipv4" in kinds else "ipv6" if "ipv6" in kinds else "":
             number = row["ip.proto"] or row["ipv6.fraghdr.nxt"] or row["ipv6.nxt"]
             ends = [ipaddress.ip_address(row[f"{ip}.{end}"]) for end in ("src", "dst")]
-            ports = [int(row.get(f"{transport}.{end}port", 0)) for end in ("src", "dst")]
+            ports = [int(row.get(f"{transport}.{end}port") or 0) for end in ("src", "dst")]
             keys.append((transport or {"17": "udp"}.get(number, number), *ends, *ports))
         for key in keys:
             counts[key, "packets"] += 1
