@@ -67,6 +67,7 @@ std::unique_ptr<Receiver> start(Setup setup, const Plan& plan, std::uint32_t fra
 Trial run_trial(Traffic& traffic, Receiver& receiver, double rate, std::chrono::milliseconds time,
                 bool verbose) {
   const std::uint64_t before = receiver.delivered();
+  const auto counted_before = receiver.counters();
   const double cpu_before = cpu_seconds(CLOCK_PROCESS_CPUTIME_ID);
   const Traffic::Sent sent = traffic.send(rate, time);
   const double cpu = cpu_seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_before;
@@ -79,10 +80,14 @@ Trial run_trial(Traffic& traffic, Receiver& receiver, double rate, std::chrono::
   const Trial trial{static_cast<double>(sent.packets) / sent.seconds,
                     static_cast<double>(in_time) / sent.seconds, sent.packets - in_all,
                     (cpu - sent.cpu_seconds) / sent.seconds, sent.cpu_seconds / sent.seconds};
-  if (verbose) {
-    fmt::print("    offered {:.3f} M/s, delivered {:.3f} M/s, lost {}\n", trial.offered / 1e6,
-               trial.delivered / 1e6, trial.lost);
+  if (!verbose) return trial;
+  fmt::print("    offered {:.3f} M/s, delivered {:.3f} M/s, lost {}", trial.offered / 1e6,
+             trial.delivered / 1e6, trial.lost);
+  if (const auto counted = receiver.counters()) {
+    fmt::print("; the port counted {} drops, {} by its source", counted->dropped - counted_before->dropped,
+               counted->dropped_by_source - counted_before->dropped_by_source);
   }
+  fmt::print("\n");
   return trial;
 }
 
@@ -129,7 +134,7 @@ void compare_sustained(const Plan& plan, const std::vector<Contender>& contender
     for (const Contender& contender : contenders) {
       const auto receiver = start(contender.setup, plan, size);
       run_trial(traffic, *receiver, kUnlimited, 50ms, false);
-      const Trial trial = run_trial(traffic, *receiver, kUnlimited, plan.trial, false);
+      const Trial trial = run_trial(traffic, *receiver, kUnlimited, plan.trial, plan.verbose);
       if (&contender == contenders.data()) usual = trial.delivered;
       fmt::print("  {:<26}{:>6}{:>7.2f} M{:>9.2f} M{:>8.2f}{:>7.2f}{:>16.2f}{:>14.2f}\n",
                  contender.name, size, trial.offered / 1e6, trial.delivered / 1e6,

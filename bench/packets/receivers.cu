@@ -99,6 +99,8 @@ class PortReceiver final : public Results {
     cudaStreamSynchronize(stream_.get());
   }
 
+  std::optional<wv::PacketCounters> counters() const override { return port_.counters(); }
+
  private:
   static constexpr unsigned kBlocks = 16;
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "warpverbs/packet_port.hpp"
 
@@ -27,6 +28,8 @@ class Receiver {
 
   /// Payloads that a kernel has found whole in GPU memory.
   virtual std::uint64_t delivered() = 0;
+  /// Only a port has them.
+  virtual std::optional<wv::PacketCounters> counters() const { return {}; }
   /// For latency: pinned memory in which a kernel stores each payload's first word, once it has it.
   virtual const std::uint64_t* latest() const = 0;
 };

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
-#include "warpverbs/detail/copy.hpp"
 #include "warpverbs/packet_headers.hpp"
 #include "warpverbs/packet_receiver.hpp"
 
@@ -37,6 +37,45 @@ struct Gathered {
 };
 
 namespace detail {
+
+/// Thread `rank` of `threads` copies its share of a part of a queue's packet. Each trip over the bus
+/// is dear, so it reads whole vectors, to which a queue pads its packets, and aligns them itself.
+template <class = void>  // So that only code that gathers has a copy.
+WV_HOST_DEVICE WV_OUT_OF_LINE void copy_from_queue([[maybe_unused]] std::uint32_t rank,
+                                                   [[maybe_unused]] std::uint32_t threads,
+                                                   std::byte* to, const std::byte* from,
+                                                   std::uint32_t size) {
+  if (size == 0) return;
+#ifdef __CUDA_ARCH__
+  constexpr std::uint32_t kInFlight = 4;
+  const auto skew = static_cast<std::uint32_t>(reinterpret_cast<Word>(from) % 16);
+  const auto* vectors = reinterpret_cast<const uint4*>(from - skew);
+  const std::uint32_t count = (skew + size + 15) / 16;
+  WV_NO_UNROLL
+  for (std::uint32_t first = rank; first < count; first += kInFlight * threads) {
+    uint4 held[kInFlight];
+    WV_UNROLL
+    for (std::uint32_t i = 0; i < kInFlight; ++i) {
+      held[i] = first + i * threads < count ? vectors[first + i * threads] : uint4();
+    }
+    WV_UNROLL
+    for (std::uint32_t i = 0; i < kInFlight; ++i) {
+      const std::uint32_t at = (first + i * threads) * 16 - skew;  // It wraps for the first.
+      if (at < size && size - at >= 16 && reinterpret_cast<Word>(to + at) % 16 == 0) {
+        *reinterpret_cast<uint4*>(to + at) = held[i];
+        continue;
+      }
+      const std::uint32_t words[] = {held[i].x, held[i].y, held[i].z, held[i].w};
+      WV_UNROLL
+      for (std::uint32_t k = 0; k < 16; ++k) {
+        if (at + k < size) to[at + k] = static_cast<std::byte>(words[k / 4] >> k % 4 * 8);
+      }
+    }
+  }
+#else
+  std::memcpy(to, from, size);
+#endif
+}
 
 /// Gives each payload its offset. Returns how many fit, and where those end.
 template <class Team>
@@ -85,25 +124,29 @@ WV_HOST_DEVICE Gathered gather_payloads(const Scope& scope, const PacketBatch& b
   const Gathered result =
       group.share(group.leads() ? detail::lay_out(team, to, batch.size()) : Gathered());
 
-  // Each thread copies its own packet if that is short, and its team copies the long ones.
-  for (std::uint32_t i = group.rank(); i - team.rank() < result.packets; i += group.size()) {
-    const GatheredPayload mine = i < result.packets ? to.index[i] : GatheredPayload{};
-    const auto packet = reinterpret_cast<Word>(batch[i].data);
-    const Word from = packet + mine.header_length;
-    const Word target = reinterpret_cast<Word>(to.payloads) + mine.offset;
-    if (to.headers != nullptr && mine.header_length != 0) {
-      detail::copy_across(
-          0, 1, reinterpret_cast<Word>(to.headers) + Word{i} * to.header_stride, packet,
+  for (std::uint32_t i = group.rank(); i < result.packets; i += group.size()) {
+    const GatheredPayload mine = to.index[i];
+    const std::byte* packet = batch[i].data;
+    if (to.headers != nullptr) {
+      detail::copy_from_queue(
+          0, 1, to.headers + Word{i} * to.header_stride, packet,
           mine.header_length < to.header_stride ? mine.header_length : to.header_stride);
     }
-    const bool is_long = mine.length > kLongestForOneThread;
-    if (!is_long && mine.length != 0) detail::copy_across(0, 1, target, from, mine.length);
+    if (mine.length > kLongestForOneThread) continue;
+    detail::copy_from_queue(0, 1, to.payloads + mine.offset, packet + mine.header_length, mine.length);
+  }
+
+  // The long payloads are dealt out to the whole teams, each of which copies one at a time.
+  const std::uint32_t teams = group.size() < 64 ? 1 : group.size() / 32;
+  for (std::uint32_t first = group.rank() / 32; group.rank() < 32 * teams && first < result.packets;
+       first += teams * team.size()) {
+    const std::uint32_t mine = first + team.rank() * teams;
+    const bool is_long = mine < result.packets && to.index[mine].length > kLongestForOneThread;
     for (std::uint32_t left = team.ballot(is_long); left != 0; left &= left - 1) {
-      const std::uint32_t owner = detail::lowest_bit(left);
-      const Word its_target = team.broadcast(target, owner);
-      const Word its_source = team.broadcast(from, owner);
-      const auto its_length = static_cast<std::uint32_t>(team.broadcast(mine.length, owner));
-      detail::copy_across(team.rank(), team.size(), its_target, its_source, its_length);
+      const std::uint32_t i = first + detail::lowest_bit(left) * teams;
+      const GatheredPayload its = to.index[i];
+      detail::copy_from_queue(team.rank(), team.size(), to.payloads + its.offset,
+                              batch[i].data + its.header_length, its.length);
     }
   }
   group.sync();
