@@ -84,7 +84,8 @@ Trial run_trial(Traffic& traffic, Receiver& receiver, double rate, std::chrono::
   fmt::print("    offered {:.3f} M/s, delivered {:.3f} M/s, lost {}", trial.offered / 1e6,
              trial.delivered / 1e6, trial.lost);
   if (const auto counted = receiver.counters()) {
-    fmt::print("; the port counted {} drops, {} by its source", counted->dropped - counted_before->dropped,
+    fmt::print("; the port counted {} drops, {} by its source",
+               counted->dropped - counted_before->dropped,
                counted->dropped_by_source - counted_before->dropped_by_source);
   }
   fmt::print("\n");
@@ -125,8 +126,8 @@ void compare_loss_free(const Plan& plan, const std::vector<Contender>& contender
 
 void compare_sustained(const Plan& plan, const std::vector<Contender>& contenders) {
   fmt::print("\nSustained, with {} senders at full speed\n", plan.senders);
-  fmt::print("  {:<26}{:>6}{:>9}{:>11}{:>8}{:>7}{:>16}{:>14}\n", "", "bytes", "offered", "delivered",
-             "GB/s", "ratio", "receiver cores", "sender cores");
+  fmt::print("  {:<26}{:>6}{:>9}{:>11}{:>8}{:>7}{:>16}{:>14}\n", "", "bytes", "offered",
+             "delivered", "GB/s", "ratio", "receiver cores", "sender cores");
   for (const std::uint32_t size : {64, 1500, 9000}) {
     enter_link(size, plan.senders);
     Traffic traffic(plan.senders, size);
@@ -156,7 +157,8 @@ std::vector<double> latencies(Traffic& traffic, const Receiver& receiver) {
       if (Clock::now() - begun > 5s) wv::base::fail("packet {} did not reach the kernel", number);
     }
     const Clock::time_point seen = Clock::now();
-    if (number > kWarmUps) times.push_back(std::chrono::duration<double, std::micro>(seen - begun).count());
+    if (number > kWarmUps)
+      times.push_back(std::chrono::duration<double, std::micro>(seen - begun).count());
     // Uneven, so that packets do not fall in step with a polling loop.
     while (Clock::now() < seen + 20us + number * 7919 % 10000 * 1ns) {
     }
@@ -174,22 +176,24 @@ void compare_latency(const Plan& plan, const std::vector<Contender>& contenders)
   for (Contender contender : contenders) {
     contender.setup.for_latency = true;
     const auto& times = results.emplace_back(latencies(traffic, *start(contender.setup, plan, 64)));
-    if (contender.setup.source == PacketSource::automatic) usual = std::min(usual, times[times.size() / 2]);
+    if (contender.setup.source == PacketSource::automatic)
+      usual = std::min(usual, times[times.size() / 2]);
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
     const double median = results[i][results[i].size() / 2];
-    fmt::print("  {:<26}median {:>6.2f} us, p99 {:>6.2f} us {:>6.2f} x\n", contenders[i].name, median,
-               results[i][results[i].size() * 99 / 100], median / usual);
+    fmt::print("  {:<26}median {:>6.2f} us, p99 {:>6.2f} us {:>6.2f} x\n", contenders[i].name,
+               median, results[i][results[i].size() * 99 / 100], median / usual);
   }
 }
 
 void run(Flags flags) {
   if (flags.has("--help")) return fmt::print("{}", kUsage);
   const auto cores = static_cast<int>(wv::base::usable_cores());
-  const Plan plan{static_cast<unsigned>(flags.number("--senders", std::clamp(cores / 2, 1, 8), 1, 64)),
-                  std::chrono::milliseconds(flags.number("--milliseconds", 400, 10, 60'000)),
-                  static_cast<std::uint64_t>(flags.number("--buffer", 256, 1, 1024)) << 20,
-                  flags.has("--verbose")};
+  const Plan plan{
+      static_cast<unsigned>(flags.number("--senders", std::clamp(cores / 2, 1, 8), 1, 64)),
+      std::chrono::milliseconds(flags.number("--milliseconds", 400, 10, 60'000)),
+      static_cast<std::uint64_t>(flags.number("--buffer", 256, 1, 1024)) << 20,
+      flags.has("--verbose")};
   const std::string only = flags.text("--only").value_or("");
   flags.finish();
   if (!only.empty() && only != "latency" && only != "loss-free" && only != "sustained") {
@@ -203,7 +207,8 @@ void run(Flags flags) {
   const Contender xdp{"warpverbs, AF_XDP", {.source = PacketSource::xdp}};
   const Contender ring{"warpverbs, packet socket", {.source = PacketSource::packet_socket}};
   const Contender udp{"warpverbs, UDP socket", {.source = PacketSource::udp}};
-  const std::vector<Contender> for_rates{usual, {"usual way, 4 threads", {.threads = 4}}, xdp, ring};
+  const std::vector<Contender> for_rates{
+      usual, {"usual way, 4 threads", {.threads = 4}}, xdp, ring};
   if (only.empty() || only == "latency") {
     compare_latency(plan, {usual, {"usual way, pageable", {.is_pinned = false}}, xdp, ring, udp});
   }

@@ -53,14 +53,16 @@ __global__ void __launch_bounds__(kThreads)
                std::uint32_t most, Word* delivered) {
   __shared__ wv::GatheredPayload index[kThreads];
   const auto block = cooperative_groups::this_thread_block();
-  const wv::GatherTarget target{payloads + Word{blockIdx.x} * kThreads * size, Word{kThreads} * size, index};
+  const wv::GatherTarget target{payloads + Word{blockIdx.x} * kThreads * size,
+                                Word{kThreads} * size, index};
   for (;;) {
     const wv::PacketBatch batch = queue.receive_some(block, most);
     if (batch.status() == wv::Status::closed) return;
     const wv::Gathered gathered = wv::gather_payloads(block, batch, target);
     batch.release(block);
     const wv::GatheredPayload& mine = index[threadIdx.x];
-    count_whole(threadIdx.x < gathered.packets && is_whole(target.payloads + mine.offset, mine.length, size),
+    count_whole(threadIdx.x < gathered.packets &&
+                    is_whole(target.payloads + mine.offset, mine.length, size),
                 delivered);
   }
 }
@@ -88,8 +90,9 @@ class PortReceiver final : public Results {
     } else {
       // A warp copies its long payloads one by one, so those are better shared among blocks.
       const std::uint32_t most = setup.payload_size > 128 ? 32 : kThreads;
-      gather_all<<<kBlocks, kThreads, 0, stream_.get()>>>(
-          port_.receiver(), static_cast<std::byte*>(payloads_.get()), setup.payload_size, most, counter());
+      gather_all<<<kBlocks, kThreads, 0, stream_.get()>>>(port_.receiver(),
+                                                          static_cast<std::byte*>(payloads_.get()),
+                                                          setup.payload_size, most, counter());
     }
     check(cudaGetLastError());
   }
@@ -130,7 +133,8 @@ __global__ void check_batch(const std::byte* slots, std::uint32_t stride, std::u
   const std::uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
   const std::byte* slot = slots + Word{i} * stride;
   if (mailbox != nullptr) return wv::detail::publish(mailbox, wv::load_be32(slot + kSlotHeader));
-  count_whole(i < count && is_whole(slot + kSlotHeader, *reinterpret_cast<const std::uint32_t*>(slot), size),
+  count_whole(i < count &&
+                  is_whole(slot + kSlotHeader, *reinterpret_cast<const std::uint32_t*>(slot), size),
               delivered);
 }
 
@@ -143,7 +147,8 @@ class UsualReceiver final : public Results {
         stride_((kSlotHeader + setup.payload_size + 7) / 8 * 8),
         batch_(setup.for_latency ? 1 : 1024),
         lanes_(setup.threads) {
-    for (unsigned i = 0; i < setup.senders; ++i) lanes_[i % setup.threads].sockets.push_back(open(i));
+    for (unsigned i = 0; i < setup.senders; ++i)
+      lanes_[i % setup.threads].sockets.push_back(open(i));
     const std::size_t slots = std::size_t{kInFlight} * batch_;
     for (Lane& lane : lanes_) {
       lane.on_gpu = gpu_memory(slots * stride_);
@@ -153,7 +158,8 @@ class UsualReceiver final : public Results {
         lane.pageable.resize(slots * stride_);
       }
     }
-    for (Lane& lane : lanes_) lane.thread = std::async(std::launch::async, [this, &lane] { run(lane); });
+    for (Lane& lane : lanes_)
+      lane.thread = std::async(std::launch::async, [this, &lane] { run(lane); });
   }
 
   ~UsualReceiver() override {
@@ -185,7 +191,8 @@ class UsualReceiver final : public Results {
   }
 
   void run(Lane& lane) const {
-    auto* host = setup_.is_pinned ? static_cast<std::byte*>(lane.pinned.get()) : lane.pageable.data();
+    auto* host =
+        setup_.is_pinned ? static_cast<std::byte*>(lane.pinned.get()) : lane.pageable.data();
     std::vector<iovec> pieces(std::size_t{kInFlight} * batch_);
     std::vector<mmsghdr> messages(pieces.size());
     for (std::size_t i = 0; i < pieces.size(); ++i) {
@@ -203,9 +210,11 @@ class UsualReceiver final : public Results {
       check(cudaEventSynchronize(done[turn].get()));
       const std::size_t first = turn * batch_;
       std::uint32_t count = 0;
-      for (std::size_t tried = 0; count < batch_ && (count == 0 || tried < lane.sockets.size()) && !stop_; ++tried) {
-        count += std::max(0, ::recvmmsg(lane.sockets[socket++ % lane.sockets.size()].get(),
-                                        &messages[first + count], batch_ - count, MSG_DONTWAIT, nullptr));
+      for (std::size_t tried = 0;
+           count < batch_ && (count == 0 || tried < lane.sockets.size()) && !stop_; ++tried) {
+        count += std::max(
+            0, ::recvmmsg(lane.sockets[socket++ % lane.sockets.size()].get(),
+                          &messages[first + count], batch_ - count, MSG_DONTWAIT, nullptr));
       }
       if (count == 0) break;
       for (std::size_t i = first; i < first + count; ++i) {
@@ -215,8 +224,9 @@ class UsualReceiver final : public Results {
       cudaStream_t stream = lane.stream.get();
       check(cudaMemcpyAsync(slots, host + first * stride_, std::size_t{count} * stride_,
                             cudaMemcpyHostToDevice, stream));
-      check_batch<<<(count + kThreads - 1) / kThreads, setup_.for_latency ? 1 : kThreads, 0, stream>>>(
-          slots, stride_, count, setup_.payload_size, counter(), setup_.for_latency ? mailbox() : nullptr);
+      check_batch<<<(count + kThreads - 1) / kThreads, setup_.for_latency ? 1 : kThreads, 0,
+                    stream>>>(slots, stride_, count, setup_.payload_size, counter(),
+                              setup_.for_latency ? mailbox() : nullptr);
       check(cudaEventRecord(done[turn].get(), stream));
     }
     check(cudaStreamSynchronize(lane.stream.get()));

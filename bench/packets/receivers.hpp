@@ -14,8 +14,8 @@ inline constexpr std::byte kLastByte{0xa5};  ///< Of every payload.
 struct Setup {
   /// `automatic` stands for the usual way: recvmmsg, cudaMemcpyAsync and a launch for each batch.
   wv::PacketSource source = wv::PacketSource::automatic;
-  unsigned threads = 1;    ///< For the usual way, as is the next.
-  bool is_pinned = true;   ///< CUDA copies a few pageable bytes by another route.
+  unsigned threads = 1;   ///< For the usual way, as is the next.
+  bool is_pinned = true;  ///< CUDA copies a few pageable bytes by another route.
   unsigned senders = 1;
   std::uint32_t payload_size = 0;
   std::uint64_t buffer = 0;  ///< Bytes that Linux may hold, over all sockets.

@@ -22,7 +22,8 @@ double cpu_seconds(clockid_t clock) {
 Traffic::Traffic(unsigned senders, std::uint32_t frame_size) : frame_size_(frame_size) {
   const auto far = wv::packets::Interface::find(wv::test::kFarEnd);
   for (unsigned i = 0; i < senders; ++i) {
-    sockets_.emplace_back(far, i, wv::packets::XdpSocket::Shape{1024, kPiece, frame_size > kPiece, true, true});
+    sockets_.emplace_back(
+        far, i, wv::packets::XdpSocket::Shape{1024, kPiece, frame_size > kPiece, true, true});
     wv::test::Frame frame = wv::test::udp_frame(0, frame_size, kFirstPort + i);
     frame.back() = kLastByte;
     wv::store_be16(&frame[wv::test::kUdpHeaders - 2], 0);  // As if a NIC had verified the checksum.
@@ -52,12 +53,15 @@ void Traffic::send_burst(wv::packets::XdpSocket& from, std::uint32_t packets) co
 
 Traffic::Sent Traffic::send(double rate, std::chrono::duration<double> time) {
   const auto start = std::chrono::steady_clock::now();
-  const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start); };
+  const auto elapsed = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start);
+  };
   const auto run = [&](wv::packets::XdpSocket* socket) {
     Sent sent;
     for (auto now = elapsed(); now < time; now = elapsed()) {
       const double due = now.count() * rate / static_cast<double>(sockets_.size());
-      const auto burst = static_cast<std::uint32_t>(std::clamp(due - static_cast<double>(sent.packets), 0.0, 32.0));
+      const auto burst = static_cast<std::uint32_t>(
+          std::clamp(due - static_cast<double>(sent.packets), 0.0, 32.0));
       if (burst != 0) send_burst(*socket, burst);
       sent.packets += burst;
     }

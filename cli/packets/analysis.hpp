@@ -11,9 +11,9 @@
 namespace wv::cli {
 
 /// A packet counts under each that applies, in this order.
-inline constexpr const char* kProtocolNames[] = {
-    "vlan", "arp",  "ipv4",   "ipv6",  "fragments", "tcp",
-    "udp",  "icmp", "icmpv6", "other", "truncated", "malformed"};
+inline constexpr const char* kProtocolNames[] = {"vlan",      "arp",   "ipv4",      "ipv6",
+                                                 "fragments", "tcp",   "udp",       "icmp",
+                                                 "icmpv6",    "other", "truncated", "malformed"};
 inline constexpr std::uint32_t kProtocols = sizeof kProtocolNames / sizeof *kProtocolNames;
 
 WV_HOST_DEVICE WV_INLINE void count_protocols(const Packet& packet, const PacketHeaders& headers,

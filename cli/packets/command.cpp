@@ -31,7 +31,8 @@ FlowTable make_flow_table(Workers& workers, std::uint64_t capacity, Analysis* sh
   FlowTable table;
   table.capacity = capacity;
   table.mask = std::max(kLeastSlots, std::bit_ceil(2 * capacity)) - 1;
-  table.slots = static_cast<detail::Word*>(workers.allocate((table.mask + 1) * sizeof *table.slots));
+  table.slots =
+      static_cast<detail::Word*>(workers.allocate((table.mask + 1) * sizeof *table.slots));
   table.flows = static_cast<Flow*>(workers.allocate(capacity * sizeof(Flow)));
   table.count = &shared->totals.flows;
   table.seed = base::unpredictable_u32();
@@ -120,7 +121,8 @@ PacketsReport analyse_packets(const PacketsRequest& request) {
   end_capture_on_signals();
   workers->start(shared, info.receive_queues);
   if (info.source != PacketSource::file) {
-    fmt::print(stderr, "Listening on {} ({}: {})\n", info.name, to_string(info.source), info.detail);
+    fmt::print(stderr, "Listening on {} ({}: {})\n", info.name, to_string(info.source),
+               info.detail);
   }
   wait_for_end(request, port, *workers);
 
@@ -128,7 +130,8 @@ PacketsReport analyse_packets(const PacketsRequest& request) {
   workers->copy(&report.totals, &shared->totals, sizeof(Totals));
   report.totals.flows = std::min(report.totals.flows, request.max_flows);
   std::vector<Flow> flows(report.totals.flows);
-  if (!flows.empty()) workers->copy(flows.data(), analysis->flows.flows, flows.size() * sizeof(Flow));
+  if (!flows.empty())
+    workers->copy(flows.data(), analysis->flows.flows, flows.size() * sizeof(Flow));
   report.flows = largest_flows(std::move(flows), request.flows_shown);
   return report;
 }

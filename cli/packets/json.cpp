@@ -68,7 +68,8 @@ std::string packets_json(const PacketsRequest& request, const PacketsReport& rep
   field("sent", counters.sent);
   field("send_failures", counters.send_failures);
   field("protocols", json_rows("{}", kProtocols, [&](std::size_t i) {
-          return fmt::format(R"("{}": {{{}}})", kProtocolNames[i], json_traffic(totals.protocols[i]));
+          return fmt::format(R"("{}": {{{}}})", kProtocolNames[i],
+                             json_traffic(totals.protocols[i]));
         }));
   field("rules", json_rows("[]", request.port.rules.size(), [&](std::size_t i) {
           const PacketRule& rule = request.port.rules[i];

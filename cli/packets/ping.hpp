@@ -50,7 +50,8 @@ struct PingResponder {
     store_be32(to + 2, static_cast<std::uint32_t>(mac_address));
   }
 
-  WV_HOST_DEVICE WV_INLINE Answer question(const Packet& packet, const PacketHeaders& headers) const {
+  WV_HOST_DEVICE WV_INLINE Answer question(const Packet& packet,
+                                           const PacketHeaders& headers) const {
     const std::byte* payload = packet.data + headers.payload_offset;
     if (headers.truncated || headers.malformed) return Answer::none;
     if (headers.ether_type == kEtherTypeArp) {
@@ -66,7 +67,8 @@ struct PingResponder {
       return Answer::none;
     }
     if (version == 6 && headers.icmp_type == kSolicitation) {
-      // An unspecified source is a host that tests whether the address is free, and wants no answer.
+      // An unspecified source is a host that tests whether the address is free, and wants no
+      // answer.
       const bool asks = packet.link == LinkType::ethernet && headers.payload_length >= 16 &&
                         load_be32(packet.data + headers.source_offset) != 0;
       return asks && is_mine(payload) ? Answer::neighbour : Answer::none;

@@ -65,8 +65,9 @@ std::string bytes_of_hex(const std::string& typed) {
     }
   }
   if (digits.size() % 2 != 0 || digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
-    base::fail("--pattern-hex: {} is not pairs of hex digits; write it like deadbeef or de:ad:be:ef",
-               base::quote(typed));
+    base::fail(
+        "--pattern-hex: {} is not pairs of hex digits; write it like deadbeef or de:ad:be:ef",
+        base::quote(typed));
   }
   std::string bytes;
   for (std::size_t at = 0; at < digits.size(); at += 2) {
@@ -120,8 +121,9 @@ void add_ping(const std::string& text, PacketsRequest& request) {
   if (!port.file.empty()) return;
   for (const link::Interface& own : link::list_interfaces()) {
     if (own.ip != *request.ping_address) continue;
-    base::fail("--answer-ping: this host has {} on {}, and would lose its traffic; take a free address",
-               own.ip.to_string(), own.name);
+    base::fail(
+        "--answer-ping: this host has {} on {}, and would lose its traffic; take a free address",
+        own.ip.to_string(), own.name);
   }
   const std::string filter = ping_filter(*request.ping_address);
   port.rules.push_back(PacketRule::to_queue(filter, 0));
@@ -170,7 +172,8 @@ PacketsRequest packets_request(const GivenFlags& given) {
   if (const auto* text = value("--udp")) port.udp = *text;
   if (const auto* text = value("--write")) port.output_file = *text;
   if (port.file.empty() == (port.interface.empty() && port.udp.empty())) {
-    base::fail("packets needs one source; give --read FILE, --interface NAME or --udp ADDRESS:PORT");
+    base::fail(
+        "packets needs one source; give --read FILE, --interface NAME or --udp ADDRESS:PORT");
   }
   port.source = source_named(value("--source"));
   port.promiscuous = given.contains("--promiscuous");

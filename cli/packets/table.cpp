@@ -79,7 +79,8 @@ std::string packets_table(const PacketsRequest& request, const PacketsReport& re
   text += packets_row(totals.all.packets, totals.all.bytes, "all");
   for (std::uint32_t i = 0; i < kProtocols; ++i) {
     const Traffic& traffic = totals.protocols[i];
-    if (traffic.packets != 0) text += packets_row(traffic.packets, traffic.bytes, kProtocolNames[i]);
+    if (traffic.packets != 0)
+      text += packets_row(traffic.packets, traffic.bytes, kProtocolNames[i]);
   }
   text += flows_table(report) + rules_table(request, counters);
   if (!request.patterns.empty()) text += '\n' + packets_row("packets", "occurrences", "pattern");

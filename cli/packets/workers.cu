@@ -60,7 +60,8 @@ constexpr unsigned kAnalysisThreads = 128;
 constexpr unsigned kAnalysisBlocks = 32;
 
 __global__ void __launch_bounds__(kAnalysisThreads) analysis_kernel(Analysis* analysis) {
-  const auto warp = cooperative_groups::tiled_partition<32>(cooperative_groups::this_thread_block());
+  const auto warp =
+      cooperative_groups::tiled_partition<32>(cooperative_groups::this_thread_block());
   analyse(warp, *analysis, (blockIdx.x * blockDim.x + threadIdx.x) / 32);
 }
 

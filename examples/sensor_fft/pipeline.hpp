@@ -121,7 +121,8 @@ class Pipeline {
   WV_HOST_DEVICE std::uint32_t strongest_bin(const Complex* bins) const {
     unsigned long long best = 0;  // The magnitude, and below it the bin.
     for (unsigned bin = rank_; bin < kSamples; bin += threads_) {
-      const auto magnitude = static_cast<unsigned long long>(hypotf(bins[bin].real, bins[bin].imaginary));
+      const auto magnitude =
+          static_cast<unsigned long long>(hypotf(bins[bin].real, bins[bin].imaginary));
       if (magnitude >= best / kSamples) best = magnitude * kSamples + bin;
     }
 #ifdef __CUDA_ARCH__

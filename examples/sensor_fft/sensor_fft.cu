@@ -62,14 +62,16 @@ void take_result(const wv::BatchRing& results) {
 
 void run() {
   const std::string why_no_gpu = wv::survey_gpus().why_none;
-  if (!why_no_gpu.empty()) std::printf("No usable GPU, so a CPU thread will do it: %s\n", why_no_gpu.c_str());
+  if (!why_no_gpu.empty())
+    std::printf("No usable GPU, so a CPU thread will do it: %s\n", why_no_gpu.c_str());
   wv::PacketPortOptions options;
   options.udp = "127.0.0.1:0";
   options.runs_on = why_no_gpu.empty() ? wv::RunsOn::gpu : wv::RunsOn::cpu;
   options.send_queues = 0;
   wv::PacketPort port(options);
   const wv::BatchRing results = port.create_ring(8, options.runs_on, wv::RunsOn::cpu);
-  auto processing = std::async(std::launch::async, process, port.receiver(), results, options.runs_on);
+  auto processing =
+      std::async(std::launch::async, process, port.receiver(), results, options.runs_on);
 
   const std::string address = port.info().name;
   Sensor sensor(static_cast<std::uint16_t>(std::stoi(address.substr(address.find(':') + 1))));

@@ -101,7 +101,8 @@ WV_HOST_DEVICE inline void fill_checksums(std::byte* frame, std::uint32_t length
   if (const std::uint32_t field = detail::transport_checksum_offset(headers); field != 0) {
     store_be16(frame + field, 0);
     const std::uint16_t sum = detail::sum_transport(frame, headers);
-    store_be16(frame + field, sum == 0 && headers.transport == TransportProtocol::udp ? 0xffff : sum);
+    store_be16(frame + field,
+               sum == 0 && headers.transport == TransportProtocol::udp ? 0xffff : sum);
   }
 }
 

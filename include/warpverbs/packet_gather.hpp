@@ -38,8 +38,9 @@ struct Gathered {
 
 namespace detail {
 
-/// Thread `rank` of `threads` copies its share of a part of a queue's packet. Each trip over the bus
-/// is dear, so it reads whole vectors, to which a queue pads its packets, and aligns them itself.
+/// Thread `rank` of `threads` copies its share of a part of a queue's packet. Each trip over the
+/// bus is dear, so it reads whole vectors, to which a queue pads its packets, and aligns them
+/// itself.
 template <class = void>  // So that only code that gathers has a copy.
 WV_HOST_DEVICE WV_OUT_OF_LINE void copy_from_queue([[maybe_unused]] std::uint32_t rank,
                                                    [[maybe_unused]] std::uint32_t threads,
@@ -133,7 +134,8 @@ WV_HOST_DEVICE Gathered gather_payloads(const Scope& scope, const PacketBatch& b
           mine.header_length < to.header_stride ? mine.header_length : to.header_stride);
     }
     if (mine.length > kLongestForOneThread) continue;
-    detail::copy_from_queue(0, 1, to.payloads + mine.offset, packet + mine.header_length, mine.length);
+    detail::copy_from_queue(0, 1, to.payloads + mine.offset, packet + mine.header_length,
+                            mine.length);
   }
 
   // The long payloads are dealt out to the whole teams, each of which copies one at a time.

@@ -74,9 +74,7 @@ struct PacketHeaders {
   bool truncated = false;  ///< The capture kept less than the headers or their lengths cover.
   bool malformed = false;  ///< A header contradicts itself, or the packet's length on the wire.
 
-  WV_HOST_DEVICE std::uint32_t address_size() const {
-    return ip_version == 6 ? 16 : ip_version;
-  }
+  WV_HOST_DEVICE std::uint32_t address_size() const { return ip_version == 6 ? 16 : ip_version; }
 };
 
 namespace detail {
@@ -191,9 +189,9 @@ class HeaderParser {
     next = u8(6);
     if (u16(4) != 0 || next == kNothing) end_after(40 + u16(4));  // A jumbogram has no length here.
     at_ += 40;
-    while (found_.fragment_offset == 0 && (next == kHopByHop || next == kRouting ||
-                                           next == kFragment || next == kAuthentication ||
-                                           next == kOptions)) {
+    while (found_.fragment_offset == 0 &&
+           (next == kHopByHop || next == kRouting || next == kFragment || next == kAuthentication ||
+            next == kOptions)) {
       if (!has(8)) return false;
       const std::uint32_t size = next == kFragment         ? 8
                                  : next == kAuthentication ? (u8(1) + 2) * 4
@@ -263,7 +261,8 @@ WV_HOST_DEVICE WV_INLINE PacketHeaders parse_headers(const Packet& packet) {
 }
 
 /// The hash by which rules spread packets. It is the same for both directions of a flow, and for
-/// all the fragments of a datagram, whose ports it leaves out. It is no defence against an attacker.
+/// all the fragments of a datagram, whose ports it leaves out. It is no defence against an
+/// attacker.
 WV_HOST_DEVICE inline std::uint32_t flow_hash(const Packet& packet, const PacketHeaders& headers) {
   constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
   std::uint64_t sum = headers.ether_type;

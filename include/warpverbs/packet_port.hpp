@@ -58,7 +58,8 @@ struct PacketPortOptions {
   PacketSource source = PacketSource::automatic;
   bool promiscuous = false;
   bool outgoing = false;  ///< Also receive what this host sends, which takes a packet socket.
-  /// For a file: a pcap file that gets the frames which are sent. Without it there is no send queue.
+  /// For a file: a pcap file that gets the frames which are sent. Without it there is no send
+  /// queue.
   std::string output_file;
 
   /// Without any, every packet goes to queue 0. There are as many queues as they name.
@@ -107,8 +108,8 @@ struct PacketCounters {
     std::uint64_t dropped = 0;  ///< Because it was full: its reader is too slow.
   };
 
-  std::uint64_t offered = 0;   ///< Packets for the queues.
-  std::uint64_t received = 0;  ///< Put in one, to be taken by a `PacketReceiver`.
+  std::uint64_t offered = 0;         ///< Packets for the queues.
+  std::uint64_t received = 0;        ///< Put in one, to be taken by a `PacketReceiver`.
   std::uint64_t received_bytes = 0;  ///< On the wire.
   std::uint64_t dropped = 0;
   /// The part of `dropped` that overflowed `source_buffer`. Except under AF_XDP the rules never saw

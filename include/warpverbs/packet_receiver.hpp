@@ -20,7 +20,8 @@ class PacketBatch {
   PacketBatch() = default;
 
   /// `ok` if there are packets. Otherwise `timeout`; `closed`, once the source has ended and all
-  /// its packets are taken; or `invalid_argument`, for a count of zero or a call in the wrong place.
+  /// its packets are taken; or `invalid_argument`, for a count of zero or a call in the wrong
+  /// place.
   WV_HOST_DEVICE Status status() const { return status_; }
   WV_HOST_DEVICE std::uint32_t size() const { return count_; }
   /// How many packets the queue received before these.
@@ -30,8 +31,12 @@ class PacketBatch {
   WV_HOST_DEVICE Packet operator[](std::uint32_t index) const {
     if (index >= count_) return {};
     const detail::ReceivedEntry entry = area_.entries[(first_ + index) & area_.mask];
-    return {area_.bytes + entry.offset, entry.length, entry.wire_length,
-            entry.timestamp,            entry.rule,   area_.link};
+    return {area_.bytes + entry.offset,
+            entry.length,
+            entry.wire_length,
+            entry.timestamp,
+            entry.rule,
+            area_.link};
   }
 
   /// Gives the memory back. Call it once, from any kernel or CPU thread; it never waits. Batches

@@ -32,9 +32,9 @@ struct HandoffHandle {
 
 }  // namespace detail
 
-/// A first-in, first-out ring from `PacketPort::create_ring`. Pass it by value. Any number of scopes
-/// may push and pop at once. Two kernels that wait for each other must both fit on the GPU, in
-/// different streams, and both be loaded before either starts, as `cudaFuncGetAttributes` does.
+/// A first-in, first-out ring from `PacketPort::create_ring`. Pass it by value. Any number of
+/// scopes may push and pop at once. Two kernels that wait for each other must both fit on the GPU,
+/// in different streams, and both be loaded before either starts, as `cudaFuncGetAttributes` does.
 class BatchRing {
  public:
   /// A handle to no ring, on which every call reports `Status::closed`.

@@ -17,8 +17,8 @@ struct alignas(64) XdpRow {
 };
 
 struct XdpTarget {
-  int rows = -1;     ///< The array of `XdpRow`.
-  int sockets = -1;  ///< The map of AF_XDP sockets, by receive queue.
+  int rows = -1;           ///< The array of `XdpRow`.
+  int sockets = -1;        ///< The map of AF_XDP sockets, by receive queue.
   bool in_pieces = false;  ///< Whether a packet may lie in several buffers.
 };
 

@@ -87,7 +87,8 @@ class FileSource final : public Source {
     for (int milliseconds = 0;; milliseconds = 2) {
       if (::poll(&input, 1, milliseconds) > 0) {
         const ssize_t got = ::read(input.fd, to, size);
-        if (got > 0 && self.first_bytes_.empty()) self.first_bytes_.assign(to, std::min<ssize_t>(got, 4));
+        if (got > 0 && self.first_bytes_.empty())
+          self.first_bytes_.assign(to, std::min<ssize_t>(got, 4));
         self.at_end_ = got == 0;
         if (got >= 0 || (errno != EAGAIN && errno != EINTR)) return got;
       }
@@ -101,11 +102,13 @@ class FileSource final : public Source {
     if (stream == nullptr) throw std::bad_alloc();
     std::setvbuf(stream, buffer_.data(), _IOFBF, buffer_.size());
     char error[PCAP_ERRBUF_SIZE] = "";
-    reader_.reset(pcap_fopen_offline_with_tstamp_precision(stream, PCAP_TSTAMP_PRECISION_NANO, error));
+    reader_.reset(
+        pcap_fopen_offline_with_tstamp_precision(stream, PCAP_TSTAMP_PRECISION_NANO, error));
     if (reader_) return;
     std::fclose(stream);
     if (gave_up_) {
-      base::fail("nothing came from {} in time; give tcpdump -U, or raise WARPVERBS_TIMEOUT", name_);
+      base::fail("nothing came from {} in time; give tcpdump -U, or raise WARPVERBS_TIMEOUT",
+                 name_);
     }
     if (at_end_ && first_bytes_.empty()) base::fail("{} is empty; capture it again", name_);
     for (const auto& [magic, tool] : {std::pair{"\x1f\x8b", "zcat"},

@@ -58,7 +58,8 @@ Interface Interface::find(const std::string& name) {
     found.is_loopback = request.ifr_hwaddr.sa_family == ARPHRD_LOOPBACK;
     found.is_ethernet = found.is_loopback || request.ifr_hwaddr.sa_family == ARPHRD_ETHER;
     const auto* mac = reinterpret_cast<const std::byte*>(request.ifr_hwaddr.sa_data);
-    if (found.is_ethernet) found.mac_address = std::uint64_t{load_be16(mac)} << 32 | load_be32(mac + 2);
+    if (found.is_ethernet)
+      found.mac_address = std::uint64_t{load_be16(mac)} << 32 | load_be32(mac + 2);
   }
   ethtool_channels channels{};
   channels.cmd = ETHTOOL_GCHANNELS;
@@ -75,7 +76,8 @@ base::FileDescriptor open_packet_socket(const Interface& interface) {
   if (socket) return socket;
   base::fail(
       "cannot open the interface {}: {}; run as root, or give the program CAP_NET_RAW (`sudo "
-      "setcap cap_net_raw+ep PROGRAM`), or use a UDP socket as the source, which needs no privilege",
+      "setcap cap_net_raw+ep PROGRAM`), or use a UDP socket as the source, which needs no "
+      "privilege",
       interface.name, base::error_text());
 }
 
@@ -84,8 +86,8 @@ InterfaceSource::InterfaceSource(const Interface& interface, bool promiscuous)
   info.name = interface.name;
   info.link = interface.is_ethernet ? LinkType::ethernet : LinkType::raw_ip;
   info.mac_address = interface.mac_address;
-  info.send_size = interface.is_loopback ? kDefaultSendSize
-                                         : interface.mtu + (interface.is_ethernet ? 18 : 0);
+  info.send_size =
+      interface.is_loopback ? kDefaultSendSize : interface.mtu + (interface.is_ethernet ? 18 : 0);
   const packet_mreq membership{interface.index, PACKET_MR_PROMISC, 0, {}};
   if (promiscuous && !set_option(sender_.get(), SOL_PACKET, PACKET_ADD_MEMBERSHIP, membership)) {
     base::fail("cannot make {} promiscuous: {}; do without", interface.name, base::error_text());

@@ -12,7 +12,8 @@ namespace wv::packets {
 namespace {
 
 void check_total(std::uint64_t bytes) {
-  const auto memory = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  const auto memory =
+      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
   if (bytes <= memory / 2) return;
   base::fail("the port's queues would take {}, over half this host's memory; use fewer or smaller",
              base::format_size(bytes));

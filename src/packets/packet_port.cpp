@@ -34,7 +34,9 @@ packets::Port& PacketPort::port() const {
   return *port_;
 }
 
-PacketReceiver PacketPort::receiver(std::uint32_t queue) { return receiver(queue, port().runs_on()); }
+PacketReceiver PacketPort::receiver(std::uint32_t queue) {
+  return receiver(queue, port().runs_on());
+}
 
 PacketReceiver PacketPort::receiver(std::uint32_t queue, RunsOn runs_on) {
   return PacketReceiver(port().receiver(queue, runs_on));

@@ -41,7 +41,8 @@ class PacketRingSource final : public InterfaceSource {
     set(PACKET_RX_RING, tpacket_req{kBlock, blocks, slot_size_, slots_});
     ring_ = map_memory(std::size_t{blocks} * kBlock, socket_.get());
     const sockaddr_ll address{AF_PACKET, htons(ETH_P_ALL), interface.index, 0, 0, 0, {}};
-    require(::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
+    require(::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) ==
+            0);
     descriptors = {socket_.get()};
     info.source = PacketSource::packet_socket;
     info.detail = "copies packets, so the host still gets them all";
@@ -98,8 +99,12 @@ class PacketRingSource final : public InterfaceSource {
       store_be16(data + 8, has_type ? header->tp_vlan_tpid : ETH_P_8021Q);
       store_be16(data + 10, header->tp_vlan_tci);
     }
-    return {data - tag, length + tag, header->tp_len + tag,
-            nanoseconds_of(header->tp_sec, header->tp_nsec), 0, info.link};
+    return {data - tag,
+            length + tag,
+            header->tp_len + tag,
+            nanoseconds_of(header->tp_sec, header->tp_nsec),
+            0,
+            info.link};
   }
 
   const base::FileDescriptor socket_;

@@ -60,9 +60,9 @@ Port::Port(const PacketPortOptions& options, const Settings& settings,
   }
   awaited_.push_back({bell_.get(), POLLIN, 0});
   for (const int descriptor : source_->descriptors) awaited_.push_back({descriptor, POLLIN, 0});
-  base::log(settings.log, LogLevel::info,
-            fmt::format("packets from {} by {}: {}", info_.name, to_string(info_.source),
-                        info_.detail));
+  base::log(
+      settings.log, LogLevel::info,
+      fmt::format("packets from {} by {}: {}", info_.name, to_string(info_.source), info_.detail));
   thread_ = base::start_thread("wv-packets", [this] { run(); });
 }
 
@@ -108,9 +108,10 @@ detail::HandoffHandle Port::create_ring(std::uint32_t depth, RunsOn from, RunsOn
   require_place(to);
   const bool on_gpu = from == RunsOn::gpu && to == RunsOn::gpu;
   const std::lock_guard lock(setup_mutex_);
-  return {memory_.make_end(from), memory_.make_end(to),
-          memory_.allocate<detail::HandoffSlot>(depth, on_gpu ? MemoryKind::gpu : MemoryKind::pinned),
-          memory_.allocate<detail::Word>(), depth};
+  return {
+      memory_.make_end(from), memory_.make_end(to),
+      memory_.allocate<detail::HandoffSlot>(depth, on_gpu ? MemoryKind::gpu : MemoryKind::pinned),
+      memory_.allocate<detail::Word>(), depth};
 }
 
 void Port::wake() const { ::eventfd_write(bell_.get(), 1); }
@@ -131,7 +132,8 @@ PacketPortInfo Port::info() {
 PacketCounters Port::counters() {
   const std::lock_guard lock(mutex_);
   PacketCounters counters;
-  for (std::uint32_t i = 0; i < rules_.size(); ++i) counters.rule_matches.push_back(matches_[i].get());
+  for (std::uint32_t i = 0; i < rules_.size(); ++i)
+    counters.rule_matches.push_back(matches_[i].get());
   counters.unmatched = matches_[rules_.size()].get();
   source_->count(counters);
   counters.dropped = counters.dropped_by_source;

@@ -70,7 +70,9 @@ class ReceiveQueue {
   bool fits(std::uint64_t bytes) const {
     return head_ - tail_ <= mask_ && written_ + bytes - freed_ <= size_;
   }
-  bool is_crowded() const { return 2 * (head_ - tail_) > mask_ + 1 || 2 * (written_ - freed_) > size_; }
+  bool is_crowded() const {
+    return 2 * (head_ - tail_) > mask_ + 1 || 2 * (written_ - freed_) > size_;
+  }
 
   void reclaim() {
     while (tail_ != head_) {

@@ -28,8 +28,9 @@ PacketRule PacketRule::parse(std::string_view text) {
   const std::string action = base::to_lower(base::trim(text.substr(arrow + 2)));
   if (action == "drop") return drop(std::move(filter));
   if (!action.starts_with("queue")) {
-    base::fail("the rule {} has no known action; end it with '=> queue 2', '=> queues 0-3' or '=> drop'",
-               base::quote(text));
+    base::fail(
+        "the rule {} has no known action; end it with '=> queue 2', '=> queues 0-3' or '=> drop'",
+        base::quote(text));
   }
   const auto range = std::string_view(action).substr(action.starts_with("queues") ? 6 : 5);
   const std::size_t dash = range.find('-');
@@ -63,7 +64,8 @@ std::vector<bpf_insn> compile_filter(pcap_t* handle, const std::string& filter) 
   pcap_freecode(&compiled);
   constexpr std::uint32_t kSocketFacts = 0xfffff000;  // Linux's "offsets" for what no packet holds.
   for (const bpf_insn& step : program) {
-    if (BPF_CLASS(step.code) == BPF_LD && BPF_MODE(step.code) == BPF_ABS && step.k >= kSocketFacts) {
+    if (BPF_CLASS(step.code) == BPF_LD && BPF_MODE(step.code) == BPF_ABS &&
+        step.k >= kSocketFacts) {
       base::fail(
           "bad filter {}: rules see only a packet's bytes, so 'inbound', 'outbound' and 'ifindex' "
           "cannot work; match on addresses",

@@ -10,11 +10,15 @@ namespace wv::packets {
 
 class SendQueue {
  public:
-  static std::uint32_t stride_for(std::uint32_t frame_size) { return (frame_size + 15 + 63) / 64 * 64; }
+  static std::uint32_t stride_for(std::uint32_t frame_size) {
+    return (frame_size + 15 + 63) / 64 * 64;
+  }
 
   SendQueue(PortMemory& memory, std::uint32_t depth, std::uint32_t frame_size);
 
-  detail::SendHandle handle(const detail::PacketEnd& writer) const { return {writer, news_, area_}; }
+  detail::SendHandle handle(const detail::PacketEnd& writer) const {
+    return {writer, news_, area_};
+  }
 
   /// Sends one burst of the frames that are due. Returns whether it got anywhere.
   bool serve(Source& source);
@@ -33,7 +37,9 @@ class SendQueue {
 
  private:
   void find_commits();
-  detail::SendEntry& entry(std::uint64_t position) const { return area_.entries[position & area_.mask]; }
+  detail::SendEntry& entry(std::uint64_t position) const {
+    return area_.entries[position & area_.mask];
+  }
 
   detail::RingNews* news_;
   detail::SendArea area_;

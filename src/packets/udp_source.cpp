@@ -17,8 +17,9 @@ base::SocketAddress parse_udp_address(std::string_view text) {
   const std::size_t colon = text.rfind(':');
   const bool has_host = colon != std::string_view::npos;
   const std::string host = base::to_lower(base::trim(text.substr(0, has_host ? colon : 0)));
-  const auto ip =
-      base::IpAddress::parse(host.empty() ? "0.0.0.0" : host == "localhost" ? "127.0.0.1" : host);
+  const auto ip = base::IpAddress::parse(host.empty()          ? "0.0.0.0"
+                                         : host == "localhost" ? "127.0.0.1"
+                                                               : host);
   if (!ip || (!ip->is_v4() && !host.starts_with('['))) {
     base::fail("{} is no UDP address; write it like 0.0.0.0:5000, [::1]:5000 or 239.1.2.3:5000",
                base::quote(text));
@@ -64,8 +65,8 @@ class UdpSource final : public Source {
 
   std::span<const Packet> next() override {
     for (std::size_t i = 0; i < used_; ++i) {
-      messages_[i].msg_hdr = {&senders_[i], sizeof senders_[i], &pieces_[i], 1,
-                              &notes_[i],   sizeof notes_[i],   0};
+      messages_[i].msg_hdr = {
+          &senders_[i], sizeof senders_[i], &pieces_[i], 1, &notes_[i], sizeof notes_[i], 0};
     }
     const int count = ::recvmmsg(socket_.get(), messages_.data(), kBurst, MSG_DONTWAIT, nullptr);
     used_ = static_cast<std::size_t>(std::max(count, 0));
@@ -168,7 +169,8 @@ class UdpSource final : public Source {
     std::byte* frame = ip - 14;
     std::memset(frame, 0, 14 + ip_size + 8);
     Packet packet{frame, 14 + ip_size + udp_size, 14 + ip_size + udp_size};
-    for (cmsghdr* note = CMSG_FIRSTHDR(&header); note != nullptr; note = CMSG_NXTHDR(&header, note)) {
+    for (cmsghdr* note = CMSG_FIRSTHDR(&header); note != nullptr;
+         note = CMSG_NXTHDR(&header, note)) {
       if (note->cmsg_level == SOL_SOCKET) {
         timespec time{};
         std::memcpy(&time, CMSG_DATA(note), sizeof time);

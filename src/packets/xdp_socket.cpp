@@ -36,7 +36,8 @@ XdpSocket::XdpSocket(const Interface& interface, std::uint32_t queue, const Shap
   } else {
     packets = {descriptor, XDP_PGOFF_RX_RING, offsets.rx, shape.buffers};
     spare = {descriptor, XDP_UMEM_PGOFF_FILL_RING, offsets.fr, shape.buffers};
-    for (std::uint32_t i = 0; i < shape.buffers; ++i) spare[i] = std::uint64_t{i} * shape.buffer_size;
+    for (std::uint32_t i = 0; i < shape.buffers; ++i)
+      spare[i] = std::uint64_t{i} * shape.buffer_size;
     spare.produce_to(shape.buffers);
   }
 
@@ -47,7 +48,8 @@ XdpSocket::XdpSocket(const Interface& interface, std::uint32_t queue, const Shap
   // Linux frees a queue some time after its last socket was closed.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
   while (::bind(descriptor, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    require(errno == EBUSY, shape.in_pieces ? "jumbo frames need Linux 6.6" : "use a packet socket");
+    require(errno == EBUSY,
+            shape.in_pieces ? "jumbo frames need Linux 6.6" : "use a packet socket");
     require(std::chrono::steady_clock::now() < deadline, "end the program that has this queue");
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }

@@ -81,7 +81,8 @@ class XdpSource final : public InterfaceSource {
   static XdpSocket::Shape shape_for(const Interface& interface, std::uint64_t bytes) {
     constexpr std::uint32_t kLeastBuffers = 1024;  // A driver may keep that many for its own ring.
     constexpr std::uint32_t kLongestInOnePage = 3000;
-    const std::uint32_t size = interface.longest_frame() <= 2048 - XDP_PACKET_HEADROOM ? 2048 : 4096;
+    const std::uint32_t size =
+        interface.longest_frame() <= 2048 - XDP_PACKET_HEADROOM ? 2048 : 4096;
     const auto buffers = static_cast<std::uint32_t>(bytes / interface.receive_queues / size);
     return {.buffers = std::max(kLeastBuffers, std::bit_floor(buffers)),
             .buffer_size = size,

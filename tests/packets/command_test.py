@@ -17,7 +17,9 @@ class Command(PacketsTest):
     def test_the_table_has_every_part(self) -> None:
         path = self.save(traffic.pcap(traffic.mixture()))
         flags = ["--rule", "arp => DROP", "--rule", "ip or ip6 => Queues 0-1", "--flows", " 2 "]
-        table = self.output_of(self.warpverbs("packets", "--read", path, *flags, "--pattern=needle"))
+        table = self.output_of(
+            self.warpverbs("packets", "--read", path, *flags, "--pattern=needle")
+        )
         for line in [
             r"^Source: .*in.pcap \(file: Ethernet\)$",
             r"^Analysed by CPU threads: ",

@@ -33,7 +33,9 @@ class Kernel(PacketsTest):
 
 if __name__ == "__main__":
     folder = take_bin_dir()
-    machine = json.loads(subprocess.check_output([folder / "warpverbs", "info", "--json"]))["machine"]
+    machine = json.loads(subprocess.check_output([folder / "warpverbs", "info", "--json"]))[
+        "machine"
+    ]
     if machine["why_no_gpu"]:
         skip(machine["why_no_gpu"], "WARPVERBS_TEST_REQUIRE_GPU")
     main(folder)

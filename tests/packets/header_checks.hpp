@@ -16,7 +16,9 @@ inline bool parses_within_bounds(std::span<const std::byte> bytes, std::uint32_t
   std::vector<std::byte> copy(bytes.begin(), bytes.end());
   Packet packet{copy.data(), static_cast<std::uint32_t>(copy.size()), wire_length, 0, 0, link};
   const PacketHeaders headers = parse_headers(packet);
-  const auto holds = [&](std::uint64_t offset, std::uint64_t size) { return offset + size <= copy.size(); };
+  const auto holds = [&](std::uint64_t offset, std::uint64_t size) {
+    return offset + size <= copy.size();
+  };
   // Volatile, so that their reads are not optimised away.
   [[maybe_unused]] volatile const std::uint32_t hash = flow_hash(packet, headers);
   [[maybe_unused]] volatile const bool is_right = verify_checksums(packet, headers);

@@ -8,7 +8,8 @@ namespace {
 Frame from_hex(std::string_view hex) {
   Frame frame;
   for (; !hex.empty(); hex.remove_prefix(hex[0] == ' ' ? 1 : 2)) {
-    if (hex[0] != ' ') frame.push_back(std::byte(std::stoi(std::string(hex.substr(0, 2)), nullptr, 16)));
+    if (hex[0] != ' ')
+      frame.push_back(std::byte(std::stoi(std::string(hex.substr(0, 2)), nullptr, 16)));
   }
   return frame;
 }
@@ -25,7 +26,8 @@ Frame deep_frame() {
 TEST(Headers, EveryLayerOfADeepPacketIsFound) {
   const Frame frame = deep_frame();
   const PacketHeaders headers = parse_headers(packet_of(frame));
-  EXPECT_EQ(std::tuple(headers.vlan_count, headers.outer_vlan, headers.inner_vlan), std::tuple(2, 100, 200));
+  EXPECT_EQ(std::tuple(headers.vlan_count, headers.outer_vlan, headers.inner_vlan),
+            std::tuple(2, 100, 200));
   EXPECT_EQ(std::tuple(headers.ip_version, headers.ip_protocol), std::tuple(6, 6));
   EXPECT_EQ(load_u8(&frame[headers.final_destination_offset + 15]), 3);
   EXPECT_EQ(std::tuple(headers.source_port, headers.destination_port), std::tuple(8080, 80));
@@ -61,7 +63,8 @@ TEST(Headers, NoCutAndNoLieLeadsOutOfBounds) {
 }
 
 TEST(Headers, ChecksumsFollowTheRfcsAndCatchAnyChangedByte) {
-  const Frame example = from_hex("0001 f203 f4f5 f6f7");  // From RFC 1071, as the next is from 1624.
+  const Frame example =
+      from_hex("0001 f203 f4f5 f6f7");  // From RFC 1071, as the next is from 1624.
   EXPECT_EQ(Checksum().add(example.data(), 8).value(), 0xffff - 0xddf2);
   EXPECT_EQ(update_checksum(0xdd2f, 0x5555, 0x3285), 0);
   Frame frame = udp_frame(1, 65);

@@ -57,13 +57,15 @@ template <class Scope>
 WV_HOST_DEVICE Status record_batch(const Scope& scope, const Job& job, const PacketBatch& batch,
                                    Job::Scratch& scratch) {
   const auto group = detail::group_of(scope);
-  const Gathered gathered = gather_payloads(scope, batch,
-                                            {scratch.payloads, sizeof scratch.payloads, scratch.index,
-                                             scratch.headers, Job::kHeaderStride, Job::kOwnHeader});
+  const Gathered gathered =
+      gather_payloads(scope, batch,
+                      {scratch.payloads, sizeof scratch.payloads, scratch.index, scratch.headers,
+                       Job::kHeaderStride, Job::kOwnHeader});
   for (std::uint32_t i = group.rank(); i < gathered.packets; i += group.size()) {
     const Packet packet = batch[i];
     const GatheredPayload at = scratch.index[i];
-    const std::uint64_t next = i + 1 < gathered.packets ? scratch.index[i + 1].offset : gathered.bytes;
+    const std::uint64_t next =
+        i + 1 < gathered.packets ? scratch.index[i + 1].offset : gathered.bytes;
     job.records[batch.sequence() + i] = {
         packet.timestamp,
         packet.length,

@@ -15,7 +15,8 @@ class Link : public testing::Test {
  protected:
   void SetUp() override {
     if (!enter_namespace_with_veth(1500, 2)) {
-      return skip_unless_required("WARPVERBS_TEST_REQUIRE_PRIVILEGED", "needs root: " + base::error_text());
+      return skip_unless_required("WARPVERBS_TEST_REQUIRE_PRIVILEGED",
+                                  "needs root: " + base::error_text());
     }
     far_end_ = packets::Interface::find(kFarEnd);
     injector_ = packets::open_packet_socket(far_end_);
@@ -141,7 +142,9 @@ TEST_P(EitherLink, LoopbackGivesALongDatagramOnceAndWhole) {
 
 INSTANTIATE_TEST_SUITE_P(Sources, EitherLink,
                          testing::Values(PacketSource::xdp, PacketSource::packet_socket),
-                         [](const auto& source) { return source.index == 0 ? "xdp" : "packet_socket"; });
+                         [](const auto& source) {
+                           return source.index == 0 ? "xdp" : "packet_socket";
+                         });
 
 TEST_F(Link, ThePortFallsBackToAPacketSocketAndSaysWhy) {
   EXPECT_THAT(open().info().detail, HasSubstr("without rules"));
@@ -181,13 +184,28 @@ TEST_F(Link, TwoPortsJoinOneMulticastGroup) {
 /// Linux runs the translated program on each frame, and libpcap's interpreter the original.
 TEST_F(Link, TranslatedFiltersAgreeWithLibpcap) {
   const char* const filters[] = {
-      "udp dst port 5000", "tcp or icmp", "ip6 or arp", "vlan 5 and udp", "not ip", "greater 70",
-      "net 10.9.0.0/16 and portrange 4000-4999", "ether host 02:00:00:00:00:02", "ip[6:2] & 0x3fff != 0",
-      "ip[12:4] > 0x80000000", "ether[60:4] >= 0xc0000000", "ether[ether[42]] < 100", "ether[len - 1] & 1 = 0",
-      "ether[42] / (ether[43] & 3) > 50", "ether[42] % (ether[43] & 7) = 1", "ether[42] % 7 = ether[43] / 40",
-      "ether[42] << ((ether[5] + ether[43]) & 63) = 0", "ether[42:4] >> ((ether[5] + ether[43]) & 63) != 0", "-ether[42] > 0xffffff80",
+      "udp dst port 5000",
+      "tcp or icmp",
+      "ip6 or arp",
+      "vlan 5 and udp",
+      "not ip",
+      "greater 70",
+      "net 10.9.0.0/16 and portrange 4000-4999",
+      "ether host 02:00:00:00:00:02",
+      "ip[6:2] & 0x3fff != 0",
+      "ip[12:4] > 0x80000000",
+      "ether[60:4] >= 0xc0000000",
+      "ether[ether[42]] < 100",
+      "ether[len - 1] & 1 = 0",
+      "ether[42] / (ether[43] & 3) > 50",
+      "ether[42] % (ether[43] & 7) = 1",
+      "ether[42] % 7 = ether[43] / 40",
+      "ether[42] << ((ether[5] + ether[43]) & 63) = 0",
+      "ether[42:4] >> ((ether[5] + ether[43]) & 63) != 0",
+      "-ether[42] > 0xffffff80",
       "(ether[42] + ether[43]) * (ether[44] - ether[45]) > (ether[46] ^ ether[47] | 3) << 4",
-      "ether[ether[42:4]] = 0 or ether[70000] = 0 or udp", "ip[2:2] - ((ip[0] & 0xf) << 2) - udp[4:2] = 0"};
+      "ether[ether[42:4]] = 0 or ether[70000] = 0 or udp",
+      "ip[2:2] - ((ip[0] & 0xf) << 2) - udp[4:2] = 0"};
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::vector<Frame> frames;
   for (std::uint32_t i = 0; i < 300; ++i) {

@@ -53,7 +53,8 @@ std::function<void()> start_job([[maybe_unused]] Place place, const Job& job) {
                              : place == Place::warp  ? 64
                              : place == Place::block ? 128
                                                      : 48;
-    job_kernel<<<place < Place::block ? kWorkers / 2 : kWorkers, threads, 0, stream.get()>>>(place, job);
+    job_kernel < <<place<Place::block ? kWorkers / 2 : kWorkers, threads, 0, stream.get()>>>(place,
+                                                                                             job);
     check(cudaGetLastError());
     return [stream] { check(cudaStreamSynchronize(stream.get())); };
   }

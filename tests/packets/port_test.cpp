@@ -48,9 +48,10 @@ class Ports : public testing::Test {
 
 TEST_F(Ports, TheFirstRuleThatMatchesDecidesAndEachIsCounted) {
   options_.rules = {PacketRule::parse(" UDP dst port 1 => Drop\r\n"),
-                    PacketRule::parse("dst portrange 1-2=>QUEUE 1"), PacketRule::parse("greater 100")};
+                    PacketRule::parse("dst portrange 1-2=>QUEUE 1"),
+                    PacketRule::parse("greater 100")};
   const std::vector frames{udp_frame(0, 200, 1), udp_frame(1, 200, 2), udp_frame(2, 200, 3),
-                           udp_frame(3, 64, 3),  udp_frame(4, 64, 2)};
+                           udp_frame(3, 64, 3), udp_frame(4, 64, 2)};
   PacketPort port = open_file(frames);
   const std::vector<Arrival> rest = take(port.receiver(0));
   EXPECT_THAT(frames_of(rest), ElementsAre(frames[2]));
@@ -76,7 +77,8 @@ TEST_F(Ports, SpreadingKeepsBothDirectionsOfAFlowOnOneQueue) {
   for (std::uint32_t queue = 1; queue <= 4; ++queue) {
     const std::vector<Arrival> arrivals = take(port.receiver(queue));
     EXPECT_GT(arrivals.size(), 60U);
-    for (const Arrival& one : arrivals) queues_of_flow[load_be32(&one.frame[kUdpHeaders])].insert(queue);
+    for (const Arrival& one : arrivals)
+      queues_of_flow[load_be32(&one.frame[kUdpHeaders])].insert(queue);
   }
   EXPECT_EQ(queues_of_flow.size(), 200U);
   for (const auto& [flow, queues] : queues_of_flow) EXPECT_EQ(queues.size(), 1U) << flow;
@@ -101,7 +103,8 @@ TEST_F(Ports, AReceiveGivesWhatThereIsAtItsTimeoutOrWhenTheQueueIsHalfFull) {
   PacketPort port = open_udp();
   const UdpPeer peer("127.0.0.1");
   peer.send(address_of(port), "alone");
-  ASSERT_TRUE(eventually([&] { return port.receiver().receive(Thread(), 100, kAtOnce).size() == 1; }));
+  ASSERT_TRUE(
+      eventually([&] { return port.receiver().receive(Thread(), 100, kAtOnce).size() == 1; }));
   for (int i = 0; i < 4; ++i) peer.send(address_of(port), "crowd");
   const Timeout never = Timeout::seconds(1e9);
   EXPECT_EQ(port.receiver().receive(Thread(), 100, never).size(), 4U);
@@ -113,7 +116,8 @@ TEST_F(Ports, GatheringStopsAtTheCapacity) {
   const PacketBatch batch = port.receiver().receive(Thread(), 3);
   Frame room(2 * 22 + 21);
   std::vector<GatheredPayload> index(3);
-  const Gathered gathered = gather_payloads(Thread(), batch, {room.data(), room.size(), index.data()});
+  const Gathered gathered =
+      gather_payloads(Thread(), batch, {room.data(), room.size(), index.data()});
   EXPECT_EQ(gathered.status, Status::too_large);
   EXPECT_EQ(gathered.packets, 2U);
   EXPECT_EQ(gathered.bytes, 44U);
@@ -149,7 +153,8 @@ TEST_F(Ports, NeitherASilentPipeNorAFullQueueHoldsUpClose) {
 }
 
 TEST_F(Ports, DatagramsBecomeFramesAndFramesDatagrams) {
-  for (const auto& [address, ip] : {std::pair{" LocalHost : 0 ", "127.0.0.1"}, {"[::1]:0", "::1"}}) {
+  for (const auto& [address, ip] :
+       {std::pair{" LocalHost : 0 ", "127.0.0.1"}, {"[::1]:0", "::1"}}) {
     PacketPort port = open_udp(address);
     EXPECT_EQ(port.info().source, PacketSource::udp);
     const UdpPeer peer(ip);
@@ -265,7 +270,8 @@ TEST_F(Ports, AKernelsWaitServesRdmaWhenNoMoverCanRun) {
   packets::Port port(options_, settings, gpu.platform());
   detail::ReceiveHandle handle = port.receiver(0, RunsOn::gpu);
   EXPECT_EQ(PacketReceiver(handle).receive(Thread(), 1).status(), Status::invalid_argument);
-  EXPECT_THAT(refusal([&] { port.receiver(0, RunsOn::cpu); }), HasSubstr("already used by kernels"));
+  EXPECT_THAT(refusal([&] { port.receiver(0, RunsOn::cpu); }),
+              HasSubstr("already used by kernels"));
 
   handle.end.runs_on = RunsOn::cpu;  // As the emulated GPU's kernels do.
   gpu.set_stalled(true);

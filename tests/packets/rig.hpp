@@ -50,12 +50,14 @@ inline PacketPortOptions small_options() {
 inline std::uint64_t time_of_frame(std::size_t index) { return 1'600'000'000'000'000'001 + index; }
 
 inline void write_capture(const std::string& path, std::span<const Frame> frames) {
-  pcap_dumper_t* file = pcap_dump_open(packets::pcap_without_source(DLT_EN10MB).get(), path.c_str());
+  pcap_dumper_t* file =
+      pcap_dump_open(packets::pcap_without_source(DLT_EN10MB).get(), path.c_str());
   ASSERT_NE(file, nullptr);
   for (std::size_t i = 0; i < frames.size(); ++i) {
     const auto size = static_cast<std::uint32_t>(frames[i].size());
     const pcap_pkthdr header{{1'600'000'000, static_cast<suseconds_t>(1 + i)}, size, size};
-    pcap_dump(reinterpret_cast<u_char*>(file), &header, reinterpret_cast<const u_char*>(frames[i].data()));
+    pcap_dump(reinterpret_cast<u_char*>(file), &header,
+              reinterpret_cast<const u_char*>(frames[i].data()));
   }
   pcap_dump_close(file);
 }
@@ -74,7 +76,8 @@ inline std::vector<Arrival> take(const PacketReceiver& queue, std::uint32_t coun
     if (batch.status() != Status::ok) break;
     for (std::uint32_t i = 0; i < batch.size(); ++i) {
       const Packet packet = batch[i];
-      arrivals.push_back({{packet.data, packet.data + packet.length}, packet.timestamp, packet.rule});
+      arrivals.push_back(
+          {{packet.data, packet.data + packet.length}, packet.timestamp, packet.rule});
     }
     batch.release(Thread());
   }
@@ -112,7 +115,8 @@ class UdpPeer {
   void send(const base::SocketAddress& to, std::string_view text) const {
     sockaddr_storage native{};
     const socklen_t size = to.to_native(native);
-    ASSERT_EQ(::sendto(socket_.get(), text.data(), text.size(), 0, reinterpret_cast<sockaddr*>(&native), size),
+    ASSERT_EQ(::sendto(socket_.get(), text.data(), text.size(), 0,
+                       reinterpret_cast<sockaddr*>(&native), size),
               static_cast<ssize_t>(text.size()));
   }
 
@@ -130,7 +134,8 @@ class UdpPeer {
 
 inline std::string payload_of(const Frame& frame) {
   const PacketHeaders headers = parse_headers(packet_of(frame));
-  return {reinterpret_cast<const char*>(frame.data()) + headers.payload_offset, headers.payload_length};
+  return {reinterpret_cast<const char*>(frame.data()) + headers.payload_offset,
+          headers.payload_length};
 }
 
 }  // namespace wv::test

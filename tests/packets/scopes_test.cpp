@@ -53,7 +53,9 @@ class Scopes : public testing::TestWithParam<Place> {
     if (!why_none.empty()) skip_unless_required("WARPVERBS_TEST_REQUIRE_GPU", why_none);
   }
 
-  static RunsOn runs_on(Place place = GetParam()) { return place == Place::cpu ? RunsOn::cpu : RunsOn::gpu; }
+  static RunsOn runs_on(Place place = GetParam()) {
+    return place == Place::cpu ? RunsOn::cpu : RunsOn::gpu;
+  }
 
   /// Of every alignment, with some jumbo frames, and enough to go round both rings of a queue.
   PacketPortOptions file_of_frames() {
@@ -226,7 +228,8 @@ std::string name_of_place(const testing::TestParamInfo<Place>& info) {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Scopes, testing::Values(Place::cpu), name_of_place);
 INSTANTIATE_TEST_SUITE_P(Gpu, Scopes,
-                         testing::Values(Place::thread, Place::warp, Place::block, Place::block_of_48),
+                         testing::Values(Place::thread, Place::warp, Place::block,
+                                         Place::block_of_48),
                          name_of_place);
 
 }  // namespace

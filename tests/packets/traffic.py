@@ -34,13 +34,19 @@ def tcp(port: int, payload: bytes, options: bytes = b"") -> bytes:
     return struct.pack("!HHIIBBHI", 40001, port, 1, 1, size, 0x18, 999, 0) + options + payload
 
 
-def ipv4(protocol: int, body: bytes, to: str = "10.0.0.2", fragment: int = 0, options: bytes = b"") -> Packet:
+def ipv4(
+    protocol: int, body: bytes, to: str = "10.0.0.2", fragment: int = 0, options: bytes = b""
+) -> Packet:
     size = 20 + len(options)
-    header = struct.pack("!BBHHHBBH", 0x40 | size // 4, 0, size + len(body), 7, fragment, 64, protocol, 0)
+    header = struct.pack(
+        "!BBHHHBBH", 0x40 | size // 4, 0, size + len(body), 7, fragment, 64, protocol, 0
+    )
     return IPV4, with_checksum(header + address("10.0.0.1") + address(to) + options, 10) + body
 
 
-def ipv6(protocol: int, body: bytes, to: str = "fd00::2", extensions: Sequence[tuple[int, bytes]] = ()) -> Packet:
+def ipv6(
+    protocol: int, body: bytes, to: str = "fd00::2", extensions: Sequence[tuple[int, bytes]] = ()
+) -> Packet:
     """Each extension is its number, and its header without the first byte."""
     for number, rest in reversed(extensions):
         body, protocol = bytes([protocol]) + rest + body, number
@@ -110,20 +116,35 @@ def frames(packets: Sequence[Packet], link: int = ETHERNET) -> list[bytes]:
         return [body for kind, body in packets if kind in (IPV4, IPV6)]
     if link == LOOPBACK:
         families = {IPV4: 2, IPV6: 30}
-        return [struct.pack("<I", families[kind]) + body for kind, body in packets if kind in families]
+        return [
+            struct.pack("<I", families[kind]) + body for kind, body in packets if kind in families
+        ]
     if link == COOKED:
         return [struct.pack("!HHH8sH", 0, 1, 6, MAC, kind) + body for kind, body in packets]
     if link == COOKED_V2:
         return [struct.pack("!HHIHBB8s", kind, 0, 2, 1, 0, 6, MAC) + body for kind, body in packets]
-    return [(b"\xff" * 6 + MAC + struct.pack("!H", kind) + body).ljust(60, b"\0") for kind, body in packets]
+    return [
+        (b"\xff" * 6 + MAC + struct.pack("!H", kind) + body).ljust(60, b"\0")
+        for kind, body in packets
+    ]
 
 
-def pcap(packets: Sequence[Packet], link: int = ETHERNET, order: str = "<", nano: bool = False, snap: int = 262144) -> bytes:
+def pcap(
+    packets: Sequence[Packet],
+    link: int = ETHERNET,
+    order: str = "<",
+    nano: bool = False,
+    snap: int = 262144,
+) -> bytes:
     """The packets are 1,001 units of time apart."""
-    parts = [struct.pack(order + "IHHIIII", 0xA1B23C4D if nano else 0xA1B2C3D4, 2, 4, 0, 0, snap, link)]
+    parts = [
+        struct.pack(order + "IHHIIII", 0xA1B23C4D if nano else 0xA1B2C3D4, 2, 4, 0, 0, snap, link)
+    ]
     for index, frame in enumerate(frames(packets, link)):
         seconds, rest = divmod(index * 1001, 10**9 if nano else 10**6)
-        header = struct.pack(order + "IIII", 1_700_000_000 + seconds, rest, len(frame[:snap]), len(frame))
+        header = struct.pack(
+            order + "IIII", 1_700_000_000 + seconds, rest, len(frame[:snap]), len(frame)
+        )
         parts += [header, frame[:snap]]
     return b"".join(parts)
 
@@ -149,7 +170,9 @@ def pcapng(packets: Sequence[Packet], order: str = "<") -> bytes:
 def as_people_save_it(packets: Sequence[Packet]) -> dict[str, bytes]:
     return {
         "plain.pcap": pcap(packets),
-        "big-endian nanoseconds snap 128 cut off.pcap": pcap(packets, order=">", nano=True, snap=128)[:-9],
+        "big-endian nanoseconds snap 128 cut off.pcap": pcap(
+            packets, order=">", nano=True, snap=128
+        )[:-9],
         "big-endian.pcapng": pcapng(packets, ">"),
         "any.pcap": pcap(packets, COOKED),
         "any-v2.pcap": pcap(packets, COOKED_V2),

@@ -42,7 +42,9 @@ def kinds_of(row: Row) -> tuple[list[str], str]:
         "arp": "arp" in layers,
         "ipv4": "ip" in layers,
         "ipv6": "ipv6" in layers,
-        "fragments": is_later_fragment or row["ip.flags.mf"] in ("1", "True") or "ipv6.fraghdr" in layers,
+        "fragments": is_later_fragment
+        or row["ip.flags.mf"] in ("1", "True")
+        or "ipv6.fraghdr" in layers,
         "other": not transport and "arp" not in layers and not is_later_fragment,
         "truncated": row["frame.len"] != row["frame.cap_len"],
         transport: bool(transport),
@@ -77,7 +79,9 @@ def reported_counts(report: dict[str, Any]) -> Counter[Any]:
     entries += zip(PATTERNS, report["patterns"], strict=True)
     for flow in report["flows"]:
         ends = [ipaddress.ip_address(flow[end]) for end in ("source", "destination")]
-        entries.append(((flow["protocol"], *ends, flow["source_port"], flow["destination_port"]), flow))
+        entries.append(
+            ((flow["protocol"], *ends, flow["source_port"], flow["destination_port"]), flow)
+        )
     units = ("packets", "bytes", "occurrences")
     return +Counter({(key, unit): entry.get(unit, 0) for key, entry in entries for unit in units})
 
@@ -122,7 +126,13 @@ class Tshark(PacketsTest):
             self.assertEqual((report["pings_answered"], report["sent"]), (1, 2))
             answers.append(written.read_bytes())
         path = self.save(answers[0] + answers[1][24:])
-        fields = ["_ws.col.Info", "eth.dst", "vlan.id", "icmp.checksum.status", "icmpv6.checksum.status"]
+        fields = [
+            "_ws.col.Info",
+            "eth.dst",
+            "vlan.id",
+            "icmp.checksum.status",
+            "icmpv6.checksum.status",
+        ]
         lines = sorted("|".join(row.values()) for row in tshark(path, fields))
         expected = [
             r"10.0.0.99 is at 02:00:00:00:77:76\|02:00:00:00:00:01\|\|\|",

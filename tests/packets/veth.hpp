@@ -31,12 +31,12 @@ inline void run_shell(const std::string& script) {
 inline bool enter_namespace_with_veth(unsigned mtu, unsigned queues) {
   if (::unshare(CLONE_NEWNET) != 0) return false;
   const std::string shape = fmt::format("mtu {0} numrxqueues {1} numtxqueues {1}", mtu, queues);
-  run_shell(fmt::format(
-      "ip link set lo up; echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6;"
-      "ip link add near address 02:00:00:00:00:02 {0} type veth "
-      "peer name far address 02:00:00:00:00:01 {0};"
-      "ip address add 10.9.0.2/24 dev near; ip link set near up; ip link set far up",
-      shape));
+  run_shell(
+      fmt::format("ip link set lo up; echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6;"
+                  "ip link add near address 02:00:00:00:00:02 {0} type veth "
+                  "peer name far address 02:00:00:00:00:01 {0};"
+                  "ip address add 10.9.0.2/24 dev near; ip link set near up; ip link set far up",
+                  shape));
   const base::FileDescriptor socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(15);
   for (const std::string_view name : {kNearEnd, kFarEnd}) {

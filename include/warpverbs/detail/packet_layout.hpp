@@ -19,7 +19,7 @@ inline constexpr std::uint32_t kFrameOffset = 6;
 
 /// What one end of a ring needs in order to wait.
 struct PacketEnd {
-  Word* word = nullptr;  ///< For which this end's scopes compete.
+  Word* word = nullptr;     ///< For which this end's scopes compete.
   GpuState* gpu = nullptr;  ///< Whose jobs its waits serve, if it runs on a GPU.
   Word timeout = 0;
   RunsOn runs_on = RunsOn::cpu;
