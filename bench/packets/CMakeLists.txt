@@ -1,5 +1,5 @@
 if(WARPVERBS_HAVE_CUDA)
-  add_executable(packet_rates main.cpp receivers.cu traffic.cpp)
+  add_executable(packet_rates EXCLUDE_FROM_ALL main.cpp receivers.cu traffic.cpp)
   target_include_directories(packet_rates PRIVATE ${PROJECT_SOURCE_DIR}/examples
                                                   ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(packet_rates PRIVATE warpverbs::packets wv_packets CUDA::cudart_static)

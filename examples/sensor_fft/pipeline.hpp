@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 
 #include "warpverbs/packets.hpp"
 
@@ -63,6 +64,7 @@ class Pipeline {
   }
 
  private:
+  static constexpr float kPi = std::numbers::pi_v<float>;
   static constexpr std::uint32_t kAllParts = (1U << kParts) - 1;
 
   WV_HOST_DEVICE static void sync() {
@@ -106,7 +108,7 @@ class Pipeline {
   WV_HOST_DEVICE void transform(Complex* samples) const {
     for (unsigned half = 1; half < kSamples; half *= 2) {
       for (unsigned i = rank_; i < kSamples / 2; i += threads_) {
-        const float angle = -3.14159265F * static_cast<float>(i % half) / static_cast<float>(half);
+        const float angle = -kPi * static_cast<float>(i % half) / static_cast<float>(half);
         Complex& low = samples[i / half * 2 * half + i % half];
         Complex& high = (&low)[half];
         const Complex turned{high.real * cosf(angle) - high.imaginary * sinf(angle),

@@ -24,7 +24,8 @@ constexpr unsigned kThreads = 256;
 __global__ void __launch_bounds__(kThreads)
     process_frames(wv::PacketReceiver queue, wv::BatchRing results, Workspace* workspace) {
   const auto block = cooperative_groups::this_thread_block();
-  Pipeline(block, threadIdx.x, kThreads, *workspace, results).run(queue);
+  Pipeline<cooperative_groups::thread_block>(block, threadIdx.x, kThreads, *workspace, results)
+      .run(queue);
 }
 #endif
 
@@ -38,7 +39,7 @@ void process(wv::PacketReceiver queue, wv::BatchRing results, [[maybe_unused]] w
   }
 #endif
   const wv::Thread thread;
-  Pipeline(thread, 0, 1, *std::make_unique<Workspace>(), results).run(queue);
+  Pipeline<wv::Thread>(thread, 0, 1, *std::make_unique<Workspace>(), results).run(queue);
 }
 
 /// Prints the next result, and throws unless it is right.

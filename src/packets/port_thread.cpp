@@ -104,9 +104,10 @@ void Port::rest(std::chrono::nanoseconds idle) {
                                   : polls               ? std::min(settings_.idle_poll, idle / 4)
                                                         : kCheckPeriod;
   for (const SendQueue& queue : send_queues_) {
+    if (queue.is_blocked()) time = std::min(time, kOversleep);
     if (queue.due() == 0) continue;
     const std::chrono::nanoseconds left(static_cast<std::int64_t>(queue.due() - wall_clock()));
-    time = std::min(time, left > 0ns ? left - kOversleep : kOversleep);
+    time = std::min(time, left - kOversleep);
   }
   if (time <= 0ns) {
     if (shares_cores_) std::this_thread::yield();
@@ -144,11 +145,9 @@ void Port::end_receiving() {
 }
 
 void Port::end_sending() {
-  const auto is_blocked = [](const SendQueue& queue) {
-    return queue.due() != 0 && queue.due() <= wall_clock();
-  };
   const Clock::time_point deadline = Clock::now() + kLongestLastSends;
-  while ((send() || std::ranges::any_of(send_queues_, is_blocked)) && Clock::now() < deadline) {
+  while ((send() || std::ranges::any_of(send_queues_, &SendQueue::is_blocked)) &&
+         Clock::now() < deadline) {
   }
   const std::lock_guard lock(mutex_);
   for (SendQueue& queue : send_queues_) queue.close();

@@ -27,6 +27,7 @@ void SendQueue::find_commits() {
 bool SendQueue::serve(Source& source) {
   find_commits();
   due_ = 0;
+  is_blocked_ = false;
   if (next_ == committed_) return false;
   const std::uint64_t now = wall_clock();
   const std::uint64_t first = next_;
@@ -53,7 +54,7 @@ bool SendQueue::serve(Source& source) {
     sent.add(result.taken);
     failures.add(result.refused);
     for (std::size_t i = 0; i < result.taken + result.refused; ++i) entry(next_++).length = 0;
-    if (result.taken + result.refused < count) due_ = now;
+    is_blocked_ = result.taken + result.refused == 0;
   }
   if (next_ == first) return false;
   detail::publish(&news_->progress, next_ << detail::kRingShift);

@@ -22,9 +22,10 @@ class SendQueue {
 
   /// Sends one burst of the frames that are due. Returns whether it got anywhere.
   bool serve(Source& source);
-  /// When the next frame is to be sent; zero if `serve` left none. It has passed if the operating
-  /// system had no room.
+  /// After `serve`: the time that the next frame waits for, or zero.
   std::uint64_t due() const { return due_; }
+  /// After `serve`: whether the operating system had no room for a frame that is due.
+  bool is_blocked() const { return is_blocked_; }
 
   /// Senders get `Status::closed` from now on.
   void close();
@@ -46,6 +47,7 @@ class SendQueue {
   std::uint64_t next_ = 0;
   std::uint64_t committed_ = 0;
   std::uint64_t due_ = 0;
+  bool is_blocked_ = false;
 };
 
 }  // namespace wv::packets

@@ -7,6 +7,12 @@ target_include_directories(packet_places PRIVATE .. ${PROJECT_SOURCE_DIR}/exampl
 target_link_libraries(packet_places PRIVATE wv_headers)
 if(WARPVERBS_HAVE_CUDA)
   target_link_libraries(packet_places PRIVATE CUDA::cudart_static)
+  # Its kernel is large, and tests run where they were built, so machine code is enough.
+  set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+  list(FILTER architectures EXCLUDE REGEX "-virtual$")
+  if(architectures)
+    set_target_properties(packet_places PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  endif()
 else()
   set_source_files_properties(places.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O0)
 endif()
@@ -41,6 +47,6 @@ endfunction()
 wv_packets_script(command packets)
 wv_packets_script(ping "packets;privileged")
 wv_packets_script(gpu "packets;gpu")
-if(NOT WARPVERBS_SANITIZE STREQUAL thread)  # It adds no threads to those of the others.
+if(NOT WARPVERBS_SANITIZE)  # tshark is slow, and the others run the same code of ours.
   wv_packets_script(tshark packets)
 endif()

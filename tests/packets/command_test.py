@@ -113,7 +113,11 @@ class Command(PacketsTest):
     def test_a_missing_privilege_names_the_remedy(self) -> None:
         command = [str(self.bin_dir / "warpverbs"), "packets", "--interface", "lo", "--duration=0"]
         if os.geteuid() == 0:
-            command[:0] = [str(shutil.which("setpriv")), "--bounding-set=-all", "--inh-caps=-all"]
+            command[:0] = [
+                str(shutil.which("setpriv")),
+                "--bounding-set=-net_raw",
+                "--inh-caps=-all",
+            ]
         self.assert_refused(self.finish(self.start(command)), "setcap cap_net_raw", "UDP")
 
 

@@ -53,8 +53,9 @@ std::function<void()> start_job([[maybe_unused]] Place place, const Job& job) {
                              : place == Place::warp  ? 64
                              : place == Place::block ? 128
                                                      : 48;
-    job_kernel < <<place<Place::block ? kWorkers / 2 : kWorkers, threads, 0, stream.get()>>>(place,
-                                                                                             job);
+    const unsigned blocks =
+        place == Place::thread || place == Place::warp ? kWorkers / 2 : kWorkers;
+    job_kernel<<<blocks, threads, 0, stream.get()>>>(place, job);
     check(cudaGetLastError());
     return [stream] { check(cudaStreamSynchronize(stream.get())); };
   }
