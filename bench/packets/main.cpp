@@ -145,11 +145,10 @@ void compare_sustained(const Plan& plan, const std::vector<Contender>& contender
   }
 }
 
-/// Sorted microseconds, from before the sender's system call until it sees the kernel's store.
-std::vector<double> latencies(Traffic& traffic, const Receiver& receiver) {
-  constexpr std::uint32_t kWarmUps = 1000;
-  constexpr std::uint32_t kSamples = 5000;
-  std::vector<double> times;
+/// Adds microseconds, from before the sender's system call until it sees the kernel's store.
+void sample_latency(Traffic& traffic, const Receiver& receiver, std::vector<double>& times) {
+  constexpr std::uint32_t kWarmUps = 500;
+  constexpr std::uint32_t kSamples = 2000;
   for (std::uint32_t number = 1; number <= kWarmUps + kSamples; ++number) {
     const Clock::time_point begun = Clock::now();
     traffic.send_one(number);
@@ -157,32 +156,39 @@ std::vector<double> latencies(Traffic& traffic, const Receiver& receiver) {
       if (Clock::now() - begun > 5s) wv::base::fail("packet {} did not reach the kernel", number);
     }
     const Clock::time_point seen = Clock::now();
-    if (number > kWarmUps)
-      times.push_back(std::chrono::duration<double, std::micro>(seen - begun).count());
+    const std::chrono::duration<double, std::micro> time = seen - begun;
+    if (number > kWarmUps) times.push_back(time.count());
     // Uneven, so that packets do not fall in step with a polling loop.
     while (Clock::now() < seen + 20us + number * 7919 % 10000 * 1ns) {
     }
   }
-  std::ranges::sort(times);
-  return times;
 }
 
-void compare_latency(const Plan& plan, const std::vector<Contender>& contenders) {
+/// They take turns, since the cores that their threads happen to get make a difference.
+void compare_latency(const Plan& plan, std::vector<Contender> contenders) {
+  constexpr int kRounds = 5;
   fmt::print("\nFrom the sender's call to the kernel and back by one store, 64-byte frames\n");
   enter_link(64, 1);
   Traffic traffic(1, 64);
-  std::vector<std::vector<double>> results;
-  double usual = kUnlimited;
-  for (Contender contender : contenders) {
-    contender.setup.for_latency = true;
-    const auto& times = results.emplace_back(latencies(traffic, *start(contender.setup, plan, 64)));
-    if (contender.setup.source == PacketSource::automatic)
-      usual = std::min(usual, times[times.size() / 2]);
+  std::vector<std::vector<double>> times(contenders.size());
+  for (int round = 0; round < kRounds; ++round) {
+    for (std::size_t i = 0; i < contenders.size(); ++i) {
+      contenders[i].setup.for_latency = true;
+      sample_latency(traffic, *start(contenders[i].setup, plan, 64), times[i]);
+    }
   }
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const double median = results[i][results[i].size() / 2];
+  const auto percentile = [&](std::size_t i, std::size_t percent) {
+    return times[i][times[i].size() * percent / 100];
+  };
+  double usual = kUnlimited;
+  for (std::size_t i = 0; i < contenders.size(); ++i) {
+    std::ranges::sort(times[i]);
+    if (contenders[i].setup.source == PacketSource::automatic)
+      usual = std::min(usual, percentile(i, 50));
+  }
+  for (std::size_t i = 0; i < contenders.size(); ++i) {
     fmt::print("  {:<26}median {:>6.2f} us, p99 {:>6.2f} us {:>6.2f} x\n", contenders[i].name,
-               median, results[i][results[i].size() * 99 / 100], median / usual);
+               percentile(i, 50), percentile(i, 99), percentile(i, 50) / usual);
   }
 }
 
@@ -205,12 +211,14 @@ void run(Flags flags) {
 
   const Contender usual{"usual way", {}};
   const Contender xdp{"warpverbs, AF_XDP", {.source = PacketSource::xdp}};
+  const Contender parsing{"the same, and parsed", {.source = PacketSource::xdp, .parses = true}};
   const Contender ring{"warpverbs, packet socket", {.source = PacketSource::packet_socket}};
   const Contender udp{"warpverbs, UDP socket", {.source = PacketSource::udp}};
   const std::vector<Contender> for_rates{
       usual, {"usual way, 4 threads", {.threads = 4}}, xdp, ring};
   if (only.empty() || only == "latency") {
-    compare_latency(plan, {usual, {"usual way, pageable", {.is_pinned = false}}, xdp, ring, udp});
+    compare_latency(
+        plan, {usual, {"usual way, pageable", {.is_pinned = false}}, xdp, parsing, ring, udp});
   }
   if (only.empty() || only == "loss-free") compare_loss_free(plan, for_rates);
   if (only.empty() || only == "sustained") compare_sustained(plan, for_rates);

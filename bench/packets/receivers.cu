@@ -67,15 +67,17 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-__global__ void __launch_bounds__(1) report_each(wv::PacketReceiver queue, Word* mailbox) {
+/// Unless it `parses`, it finds the payload where its rule implies, as the usual way's kernel does.
+__global__ void __launch_bounds__(1)
+    report_each(wv::PacketReceiver queue, bool parses, Word* mailbox) {
+  constexpr std::uint32_t kHeaders = 42;
   for (;;) {
     const wv::PacketBatch batch = queue.receive_some(wv::Thread(), 1);
     if (batch.status() == wv::Status::closed) return;
     const wv::Packet packet = batch[0];
-    const wv::PacketHeaders headers = wv::parse_headers(packet);
-    if (headers.payload_length >= 4) {
-      wv::detail::publish(mailbox, wv::load_be32(packet.data + headers.payload_offset));
-    }
+    const std::uint32_t offset = parses ? wv::parse_headers(packet).payload_offset : kHeaders;
+    if (offset + 4 <= packet.length)
+      wv::detail::publish(mailbox, wv::load_be32(packet.data + offset));
     batch.release(wv::Thread());
   }
 }
@@ -86,7 +88,7 @@ class PortReceiver final : public Results {
       : payloads_(gpu_memory(std::size_t{kBlocks} * kThreads * setup.payload_size)),
         port_(options_for(setup)) {
     if (setup.for_latency) {
-      report_each<<<1, 1, 0, stream_.get()>>>(port_.receiver(), mailbox());
+      report_each<<<1, 1, 0, stream_.get()>>>(port_.receiver(), setup.parses, mailbox());
     } else {
       // A warp copies its long payloads one by one, so those are better shared among blocks.
       const std::uint32_t most = setup.payload_size > 128 ? 32 : kThreads;

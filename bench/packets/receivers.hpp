@@ -20,6 +20,7 @@ struct Setup {
   std::uint32_t payload_size = 0;
   std::uint64_t buffer = 0;  ///< Bytes that Linux may hold, over all sockets.
   bool for_latency = false;
+  bool parses = false;  ///< Whether the latency includes `parse_headers`.
 };
 
 class Receiver {

@@ -55,8 +55,14 @@ class ReceiveQueue {
     const detail::Word progress = head_ << detail::kRingShift |
                                   (is_crowded() ? detail::kRingCrowded : 0) |
                                   (closed ? detail::kRingClosed : 0);
-    if (progress != announced_) detail::publish_pair(&news_->progress, {progress, latest_});
+    if (progress == announced_) return;
+    detail::publish_pair(&news_->progress, {progress, latest_});
     announced_ = progress;
+    // The next packet should not wait for memory that was last used a lap ago.
+    __builtin_prefetch(bytes_ + offset_ + detail::kWarmedBytes, 1);
+    __builtin_prefetch(bytes_ + offset_ + detail::kWarmedBytes / 2, 1);
+    __builtin_prefetch(&entries_[(head_ + 1) & mask_], 1);
+    __builtin_prefetch(&ends_[head_ & mask_], 1);
   }
 
   QueueEnd end;
