@@ -14,12 +14,36 @@ file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/packets/*.cpp)
 add_library(wv_packets STATIC ${sources})
 target_include_directories(wv_packets SYSTEM PUBLIC ${PCAP_INCLUDE_DIR})
 target_link_libraries(wv_packets PUBLIC wv_gpu ${PCAP_LIBRARY})
-wv_precompile(layers TARGETS wv_packets)
-set_target_properties(wv_packets PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+
+function(wv_precompile_packets target)
+  if(WARPVERBS_SANITIZE)  # Optimising it takes longer than its tests do.
+    target_compile_options(${target} PRIVATE -O0)
+    wv_precompile(packets TARGETS ${target})
+  else()
+    wv_precompile(layers TARGETS ${target})
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+wv_precompile_packets(wv_packets)
 
 add_library(warpverbs_packets INTERFACE)
 target_link_libraries(warpverbs_packets INTERFACE warpverbs $<LINK_ONLY:wv_packets>)
 add_library(warpverbs::packets ALIAS warpverbs_packets)
+
+# For kernels that are slow to compile and run where they were built. Of the default architectures,
+# a machine with a GPU gets only its machine code, and any other only the PTX.
+function(wv_one_architecture target)
+  find_program(nvidia_smi nvidia-smi NO_CACHE)
+  set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+  if(nvidia_smi)
+    list(FILTER architectures EXCLUDE REGEX "-virtual$")
+  else()
+    list(FILTER architectures EXCLUDE REGEX "-real$")
+  endif()
+  if(architectures AND NOT DEFINED CACHE{CMAKE_CUDA_ARCHITECTURES})
+    set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  endif()
+endfunction()
 
 # The parsers are all in headers.
 set(packet_headers_fuzzer_links wv_headers)

@@ -1,7 +1,7 @@
 add_library(packets_command OBJECT command.cpp json.cpp request.cpp table.cpp)
 target_include_directories(packets_command PRIVATE ..)
 target_link_libraries(packets_command PRIVATE wv_packets)
-wv_precompile(layers TARGETS packets_command)
+wv_precompile_packets(packets_command)
 
 add_library(packets_workers STATIC workers.cu)
 target_include_directories(packets_workers PRIVATE .. ${PROJECT_SOURCE_DIR}/examples)

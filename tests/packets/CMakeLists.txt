@@ -7,12 +7,7 @@ target_include_directories(packet_places PRIVATE .. ${PROJECT_SOURCE_DIR}/exampl
 target_link_libraries(packet_places PRIVATE wv_headers)
 if(WARPVERBS_HAVE_CUDA)
   target_link_libraries(packet_places PRIVATE CUDA::cudart_static)
-  # Its kernel is large, and tests run where they were built, so machine code is enough.
-  set(architectures ${CMAKE_CUDA_ARCHITECTURES})
-  list(FILTER architectures EXCLUDE REGEX "-virtual$")
-  if(architectures)
-    set_target_properties(packet_places PROPERTIES CUDA_ARCHITECTURES "${architectures}")
-  endif()
+  wv_one_architecture(packet_places)
 else()
   set_source_files_properties(places.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O0)
 endif()
