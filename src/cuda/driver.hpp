@@ -45,6 +45,7 @@ namespace wv::cuda {
   X(cuMemHostUnregister)               \
   X(cuMemsetD8Async)                   \
   X(cuMemcpyHtoDAsync)                 \
+  X(cuMemcpyDtoHAsync)                 \
   X(cuStreamCreateWithPriority)        \
   X(cuStreamDestroy)                   \
   X(cuStreamIsCapturing)               \
