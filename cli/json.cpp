@@ -179,6 +179,29 @@ std::string perf_json(const Machine& machine, std::span<const Result> results) {
   return text_of({{"machine", machine_json(machine)}, {"results", rows}});
 }
 
+std::string perf_json(const Machine& machine, std::span<const StorageResult> results) {
+  Json rows = Json::array();
+  for (const StorageResult& result : results) {
+    rows.push_back({{"test", name(result.test)},
+                    {"path", to_string(result.route)},
+                    {"size", result.size},
+                    {"queues", only_if(result.file.queues != 0, result.file.queues)},
+                    {"gb_per_s", result.gb_per_s()},
+                    {"mops", result.mops()},
+                    {"p50_us", nullptr},
+                    {"p99_us", nullptr},
+                    {"verified", result.verified},
+                    {"seconds", result.seconds},
+                    {"from", name(result.from)},
+                    {"memory", name(result.memory)},
+                    {"requests", result.requests},
+                    {"file", result.file.name},
+                    {"direct", result.file.direct},
+                    {"reason", only_if(!result.file.reason.empty(), result.file.reason)}});
+  }
+  return text_of({{"machine", machine_json(machine)}, {"results", rows}});
+}
+
 std::string processes_json(std::span<const ProcessEntry> processes) {
   Json rows = Json::array();
   for (const ProcessEntry& each : processes) {

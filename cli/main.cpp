@@ -14,6 +14,7 @@
 #endif
 #include "perf/perf.hpp"
 #include "run.hpp"
+#include "serve.hpp"
 #include "sim/flags.hpp"
 #include "stat/stat.hpp"
 #include "warpverbs/error.hpp"
@@ -34,7 +35,7 @@ CLI::Option* add_text(CLI::App& command, const char* flag, PerfFlags::Text& text
 
 void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
   add_text(perf, "TEST", flags.test, "",
-           "write-bw, read-bw, send-bw, write-lat, read-lat, send-lat or atomic-lat");
+           "write-bw, read-bw, send-bw, write-lat, read-lat, send-lat, atomic-lat, storage-read, storage-write or storage-random");
   add_text(perf, "--preset", flags.preset, "gpunetio",
            "2,048 iterations of 512 writes, 64 B to 4 KiB, 1 and 4 queues, kernel beside CPU");
   add_text(perf, "--from", flags.from, "cpu|kernel|stream",
@@ -63,6 +64,17 @@ void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
            "Be the target of one --connect (default: on loopback)")
       ->expected(0, 1);
   add_text(perf, "--connect", flags.connect, "HOST[:PORT]", "Run the test against a --listen");
+  add_text(perf, "--file", flags.file, "PATH",
+           "Storage: a file to read, or a folder for a temporary one (default: TMPDIR)");
+  add_text(perf, "--file-size", flags.file_size, "SIZE",
+           "Storage: the bytes of one pass, up to 1 TiB (default: 1 GiB)");
+  perf.add_flag("--direct", flags.direct, "Storage: go round the page cache");
+  add_text(perf, "--route", flags.route, "auto|cufile|io_uring|threads",
+           "Storage: the way to a local file");
+  add_text(perf, "--target", flags.target, "HOST[:PORT]|self",
+           "Storage: an NVMe over Fabrics target; self serves the file on loopback");
+  add_text(perf, "--nqn", flags.nqn, "NAME", "Storage: the target's subsystem");
+  add_text(perf, "--namespace", flags.namespace_id, "N", "Storage: its namespace (default: 1)");
 }
 
 void add_stat_flags(CLI::App& stat, StatFlags& flags) {
@@ -77,7 +89,7 @@ void add_stat_flags(CLI::App& stat, StatFlags& flags) {
                 "Print totals as Prometheus text; without a PID, of all your processes");
 }
 
-[[maybe_unused]] CLI::App* add_command(CLI::App& app, const Command& command) {
+CLI::App* add_command(CLI::App& app, const Command& command) {
   CLI::App* added = app.add_subcommand(command.name, command.help);
   for (const Flag& flag : command.flags) {
     if (flag.takes == Flag::Takes::nothing) {
@@ -93,7 +105,7 @@ void add_stat_flags(CLI::App& stat, StatFlags& flags) {
   return added;
 }
 
-[[maybe_unused]] GivenFlags flags_given(const CLI::App& parsed, const Command& command) {
+GivenFlags flags_given(const CLI::App& parsed, const Command& command) {
   GivenFlags given;
   for (const Flag& flag : command.flags) {
     const CLI::Option* option = parsed.get_option(flag.name);
@@ -142,6 +154,9 @@ int run(int argc, char** argv) {
   CLI::App* packets_app = add_command(app, packets);
 #endif
 
+  const Command serve = serve_command();
+  CLI::App* serve_app = add_command(app, serve);
+
   CLI::App* launch = app.add_subcommand("run", "Run a verbs program on the software NIC, wv0");
   launch->footer("As in: warpverbs run -- ibv_devinfo -v");
 
@@ -164,6 +179,8 @@ int run(int argc, char** argv) {
   } else if (packets_app->parsed()) {
     packets.run(flags_given(*packets_app, packets));
 #endif
+  } else if (serve_app->parsed()) {
+    serve.run(flags_given(*serve_app, serve));
   } else if (sim->parsed()) {
     run_sim(sim_flags);
   } else {

@@ -14,6 +14,8 @@ struct PerfFlags {
   Text size, queues, iterations, batch, depth;
   Text scope, signal, post, warps, run;
   Text listen, connect;
+  Text file, file_size, route, target, nqn, namespace_id;  ///< For storage tests, as is `direct`.
+  bool direct = false;
   bool verify = false;
   bool json = false;
 };

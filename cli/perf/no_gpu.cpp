@@ -1,4 +1,5 @@
 #include "perf/gpu.hpp"
+#include "perf/storage.hpp"
 #include "warpverbs/error.hpp"
 
 namespace wv::cli {
@@ -22,6 +23,11 @@ std::unique_ptr<Driver> make_gpu_driver(std::span<Queue> /*queues*/,
 
 std::unique_ptr<Driver> make_stream_driver(Nic& /*nic*/, std::span<Queue> /*queues*/,
                                            std::span<const Job> /*jobs*/) {
+  throw Error(why_no_gpu());
+}
+
+StoragePass make_gpu_pass(const File& /*file*/, From /*from*/,
+                          std::span<const IoRequest> /*requests*/) {
   throw Error(why_no_gpu());
 }
 

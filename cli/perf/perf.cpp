@@ -14,6 +14,7 @@
 #include "perf/gpu.hpp"
 #include "perf/measure.hpp"
 #include "perf/plan.hpp"
+#include "perf/storage.hpp"
 #include "warpverbs/error.hpp"
 
 namespace wv::cli {
@@ -165,6 +166,7 @@ std::vector<Result> initiate(const PerfFlags& flags, const Settings& settings) {
 }  // namespace
 
 void run_perf(const PerfFlags& flags) {
+  if (asks_for_storage(flags)) return run_storage_perf(flags);
   if (flags.listen && flags.connect) throw Error("give --listen or --connect, not both");
   check_path(flags);
   Settings settings = Settings::from_environment();
