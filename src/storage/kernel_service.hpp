@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "storage/backing.hpp"
 #include "warpverbs/detail/storage_layout.hpp"
 
