@@ -5,6 +5,7 @@
 #include "perf/cuda_handles.hpp"
 #include "perf/gpu.hpp"
 #include "perf/workloads.hpp"
+#include "warpverbs/device.hpp"
 #include "warpverbs/stream.hpp"
 
 namespace wv::cli {

@@ -6,6 +6,10 @@ target_compile_options(interop_peer PRIVATE -fno-sanitize=all)
 add_executable(interop_warpverbs_peer warpverbs_endpoint.cpp)
 target_link_libraries(interop_warpverbs_peer PRIVATE interop_peer wv_api)
 
+add_executable(interop_nvme_peer nvme_peer.cpp)
+target_link_libraries(interop_nvme_peer PRIVATE warpverbs::storage)
+target_compile_options(interop_nvme_peer PRIVATE -O0)
+
 find_path(IBVERBS_INCLUDE_DIR infiniband/verbs.h)
 find_library(IBVERBS_LIBRARY ibverbs)
 if(IBVERBS_INCLUDE_DIR AND IBVERBS_LIBRARY)
@@ -22,7 +26,8 @@ endif()
 set(run ${CMAKE_CURRENT_SOURCE_DIR}/run)
 set(our_peer $<TARGET_FILE:interop_warpverbs_peer>)
 add_test(NAME interop.EveryOperationWorksBothWaysWithSoftRoce
-         COMMAND ${run} soft-roce ${our_peer} ${verbs_peer})
+         COMMAND ${run} soft-roce ${our_peer} "${verbs_peer}" $<TARGET_FILE:interop_nvme_peer>
+                 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/warpverbs)
 add_test(NAME interop.TsharkDecodesTheTrafficOfTwoOfOurNics COMMAND ${run} two-nics ${our_peer})
 set_tests_properties(interop.EveryOperationWorksBothWaysWithSoftRoce
                      interop.TsharkDecodesTheTrafficOfTwoOfOurNics
