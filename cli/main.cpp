@@ -35,7 +35,8 @@ CLI::Option* add_text(CLI::App& command, const char* flag, PerfFlags::Text& text
 
 void add_perf_flags(CLI::App& perf, PerfFlags& flags) {
   add_text(perf, "TEST", flags.test, "",
-           "write-bw, read-bw, send-bw, write-lat, read-lat, send-lat, atomic-lat, storage-read, storage-write or storage-random");
+           "write-bw, read-bw, send-bw, write-lat, read-lat, send-lat, atomic-lat, storage-read, "
+           "storage-write or storage-random");
   add_text(perf, "--preset", flags.preset, "gpunetio",
            "2,048 iterations of 512 writes, 64 B to 4 KiB, 1 and 4 queues, kernel beside CPU");
   add_text(perf, "--from", flags.from, "cpu|kernel|stream",
@@ -96,7 +97,8 @@ CLI::App* add_command(CLI::App& app, const Command& command) {
       added->add_flag(flag.name)->description(flag.help);
       continue;
     }
-    CLI::Option* option = added->add_option(flag.name)->description(flag.help)->type_name(flag.form);
+    CLI::Option* option =
+        added->add_option(flag.name)->description(flag.help)->type_name(flag.form);
     if (flag.takes == Flag::Takes::several) {
       option->take_all();
       if (option->get_positional()) option->expected(1, -1)->allow_extra_args();

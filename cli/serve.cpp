@@ -21,7 +21,8 @@ StorageTargetOptions target_options(const GivenFlags& given) {
   }
   // As typed in "--writable=false", the flag has a value.
   if (const auto flag = given.find("--writable"); flag != given.end()) {
-    if (flag->second.back() != "true") base::fail("--writable takes no value; give it or leave it out");
+    if (flag->second.back() != "true")
+      base::fail("--writable takes no value; give it or leave it out");
     options.writable = true;
   }
   if (options.files.empty()) base::fail("name the files to export, as in `serve data.bin`");
@@ -62,7 +63,8 @@ Command serve_command() {
           "Export files as namespaces of an NVMe over Fabrics target",
           {{"FILE", Takes::several, "", "Files or block devices, 1 to 1024"},
            {"--nqn", Takes::one, "NAME", "Its name (default: nqn.2026-01.local.warpverbs:storage)"},
-           {"--listen", Takes::one, "[HOST][:PORT]", "An address or interface (default: 127.0.0.1:4420)"},
+           {"--listen", Takes::one, "[HOST][:PORT]",
+            "An address or interface (default: 127.0.0.1:4420)"},
            {"--writable", Takes::nothing, "", "Let hosts write (default: read-only)"},
            {"--allow-host", Takes::several, "NQN", "Let in only this host; repeat it for more"}},
           serve_files};

@@ -18,7 +18,9 @@ Verdict = tuple[str, float, float]  # What, the figure, and its target.
 
 
 def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=600).stdout
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, check=True, timeout=600
+    ).stdout
 
 
 def perf(programs: Path, flags: str, *more: str) -> list[dict[str, Any]]:

@@ -88,7 +88,8 @@ class Bench {
 
   static void read_fully(int file, std::byte* to, std::size_t size, std::size_t offset) {
     for (std::size_t done = 0; done < size;) {
-      const ssize_t count = ::pread(file, to + done, size - done, static_cast<off_t>(offset + done));
+      const ssize_t count =
+          ::pread(file, to + done, size - done, static_cast<off_t>(offset + done));
       if (count <= 0) base::fail("cannot read the file: {}", base::error_text());
       done += static_cast<std::size_t>(count);
     }
@@ -117,7 +118,8 @@ class Bench {
       }
     };
     std::vector<std::future<void>> running;
-    for (unsigned i = 0; i < threads; ++i) running.push_back(std::async(std::launch::async, work, i));
+    for (unsigned i = 0; i < threads; ++i)
+      running.push_back(std::async(std::launch::async, work, i));
     for (auto& each : running) each.get();
     check(cudaDeviceSynchronize());
   }
@@ -154,8 +156,9 @@ class Bench {
     }
     for (Contender& each : all) {
       std::ranges::sort(each.rates);
-      fmt::print(R"({{"group": "{}", "name": "{}", "gb_per_s": {:.3f}}})" "\n", each.group, each.name,
-                 each.rates[each.rates.size() / 2]);
+      fmt::print(R"({{"group": "{}", "name": "{}", "gb_per_s": {:.3f}}})"
+                 "\n",
+                 each.group, each.name, each.rates[each.rates.size() / 2]);
     }
   }
 
@@ -180,7 +183,8 @@ int main(int argc, char** argv) {
     const std::optional<std::string> path = flags.text("--file");
     const int cached = flags.number("--cached", 7, 0, 1000);
     const int uncached = flags.number("--uncached", 3, 0, 1000);
-    if (!path) throw Error("usage: storage_load --file PATH [--cached REPEATS] [--uncached REPEATS]");
+    if (!path)
+      throw Error("usage: storage_load --file PATH [--cached REPEATS] [--uncached REPEATS]");
     flags.finish();
     Bench bench(*path);
     if (cached != 0) bench.cached(cached);

@@ -75,13 +75,15 @@ StoragePlan::StoragePlan(const PerfFlags& flags)
   sizes = parsing::parse_sweep("--size", flags.size.value_or(is_random ? "4k" : "1M"),
                                base::parse_size, kMaxIoSize);
   if (flags.queues) {
-    queue_counts = parsing::parse_sweep("--queues", *flags.queues, base::parse_count, kMaxRemoteQueues);
+    queue_counts =
+        parsing::parse_sweep("--queues", *flags.queues, base::parse_count, kMaxRemoteQueues);
   }
   passes = base::parse_count("--iterations", flags.iterations.value_or("3"), 1, kMostIterations);
   bytes = base::parse_size("--file-size", flags.file_size.value_or("1G"), 1, kMaxIoSize);
   remote.writable = test == StorageTest::write;
   remote.nqn = flags.nqn.value_or(kDefaultNqn);
-  remote.namespace_id = base::parse_count("--namespace", flags.namespace_id.value_or("1"), 1, 0xffff'fffe);
+  remote.namespace_id =
+      base::parse_count("--namespace", flags.namespace_id.value_or("1"), 1, 0xffff'fffe);
   local = {remote.writable ? FileMode::read_write : FileMode::read, flags.direct,
            parse_route(flags.route.value_or("auto"))};
 
@@ -90,7 +92,9 @@ StoragePlan::StoragePlan(const PerfFlags& flags)
   const bool gpu_posts = std::ranges::count(posters, From::cpu) != std::ssize(posters);
   const std::string why = memory == Place::gpu || gpu_posts ? why_no_gpu() : "";
   if (!why.empty() && (flags.memory || gpu_posts)) {
-    base::fail("kernels, streams and GPU memory need a usable GPU, so try --from cpu --memory host: {}", why);
+    base::fail(
+        "kernels, streams and GPU memory need a usable GPU, so try --from cpu --memory host: {}",
+        why);
   }
   if (!why.empty()) {
     fmt::print(stderr, "warpverbs: no usable GPU, so the data is in host memory: {}\n", why);
@@ -109,7 +113,8 @@ void generate(std::uint64_t size, Use use) {
   std::vector<std::uint64_t> words(std::min(size, kStorageChunk) / 8 + 1);
   std::uint64_t state = base::unpredictable_u32();
   for (std::uint64_t at = 0; at < size; at += kStorageChunk) {
-    for (std::uint64_t& each : words) each = state = state * 6364136223846793005 + 1442695040888963407;
+    for (std::uint64_t& each : words)
+      each = state = state * 6364136223846793005 + 1442695040888963407;
     use(at, std::as_bytes(std::span(words)).first(std::min(size - at, kStorageChunk)));
   }
 }
@@ -121,21 +126,26 @@ class TestFile {
     const char* usual = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
     path_ = flags.file.value_or(usual != nullptr && *usual != '\0' ? usual : "/tmp");
     struct stat found {};
-    const bool is_folder = !flags.file || (::stat(path_.c_str(), &found) == 0 && S_ISDIR(found.st_mode));
+    const bool is_folder =
+        !flags.file || (::stat(path_.c_str(), &found) == 0 && S_ISDIR(found.st_mode));
     const bool to_another = flags.target && !plan.serves_itself;
     if (plan.remote.writable && (!is_folder || to_another)) {
-      base::fail("storage-write writes only to a file of its own; give --file a folder, and --target self or none");
+      base::fail(
+          "storage-write writes only to a file of its own; give --file a folder, and --target self "
+          "or none");
     }
     if (to_another && !flags.file) return;
     if (is_folder && !to_another) path_ += "/warpverbs-perf-XXXXXX";
-    file_ = base::FileDescriptor(is_folder && !to_another ? ::mkostemp(path_.data(), O_CLOEXEC)
-                                           : ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    file_ = base::FileDescriptor(is_folder && !to_another
+                                     ? ::mkostemp(path_.data(), O_CLOEXEC)
+                                     : ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     if (!file_) base::fail("--file: cannot open {}: {}", base::quote(path_), base::error_text());
     if (!is_folder || to_another) return;
     name_.reset(path_.c_str());
     if (const int error = ::posix_fallocate(file_.get(), 0, static_cast<off_t>(plan.bytes))) {
-      base::fail("cannot make a test file of {}: {}; lower --file-size, or give --file another folder",
-                 base::format_size(plan.bytes), base::error_text(error));
+      base::fail(
+          "cannot make a test file of {}: {}; lower --file-size, or give --file another folder",
+          base::format_size(plan.bytes), base::error_text(error));
     }
     generate(plan.bytes, [this](std::uint64_t /*at*/, std::span<const std::byte> bytes) {
       if (::write(file_.get(), bytes.data(), bytes.size()) == std::ssize(bytes)) return;
@@ -159,7 +169,8 @@ class TestMemory {
  public:
   TestMemory(Place place, From from, std::uint64_t size) : size_(size) {
     if (place == Place::gpu || from != From::cpu) {
-      by_cuda_ = allocate_with_cuda(place == Place::gpu ? MemoryKind::gpu : MemoryKind::pinned, size);
+      by_cuda_ =
+          allocate_with_cuda(place == Place::gpu ? MemoryKind::gpu : MemoryKind::pinned, size);
     } else if (plain_ = storage::map_pages(size); !plain_) {
       base::fail("cannot allocate {}; lower --file-size", base::format_size(size));
     }
@@ -189,12 +200,14 @@ void compare(const TestFile& file, const TestMemory& memory, std::span<const IoR
   std::vector<std::byte> theirs(ours.size());
   for (std::uint64_t at = 0; at < total;) {
     const std::uint64_t inside = at % kStorageChunk;
-    if (inside == 0) memory.copy(ours.data(), memory.data() + at, std::min(total - at, kStorageChunk));
+    if (inside == 0)
+      memory.copy(ours.data(), memory.data() + at, std::min(total - at, kStorageChunk));
     const std::uint64_t length = std::min(size - at % size, kStorageChunk - inside);
     const auto offset = static_cast<off_t>(requests[at / size].offset + at % size);
     if (::pread(file.descriptor(), theirs.data(), length, offset) != static_cast<ssize_t>(length) ||
         std::memcmp(&ours[inside], theirs.data(), length) != 0) {
-      base::fail("--verify: the {} bytes at offset {} of the file differ from memory", length, offset);
+      base::fail("--verify: the {} bytes at offset {} of the file differ from memory", length,
+                 offset);
     }
     at += length;
   }
@@ -231,8 +244,9 @@ StorageResult measure_storage(const StoragePlan& plan, const Storage& storage, c
   std::mt19937_64 random(base::unpredictable_u32());
   const std::uint64_t places = file.size() / size;
   for (std::uint64_t i = 0; i < count; ++i) {
-    requests[i] = {&file, plan.remote.writable ? IoKind::write : IoKind::read, memory.data() + i * size,
-                   size, (plan.test == StorageTest::random ? random() % places : i) * size};
+    requests[i] = {&file, plan.remote.writable ? IoKind::write : IoKind::read,
+                   memory.data() + i * size, size,
+                   (plan.test == StorageTest::random ? random() % places : i) * size};
   }
   const StoragePass pass =
       from == From::cpu ? make_cpu_pass(storage, requests) : make_gpu_pass(file, from, requests);
@@ -259,17 +273,16 @@ StorageResult measure_storage(const StoragePlan& plan, const Storage& storage, c
 
 std::string storage_table(std::span<const StorageResult> results) {
   const StorageResult& last = results.back();
-  std::string text = fmt::format("{}, {} memory{}; {}\n", name(last.test),
-                                 last.memory == Place::gpu ? "GPU" : "host",
-                                 last.file.direct ? ", O_DIRECT" : "",
-                                 last.verified ? "data verified" : "not verified");
+  std::string text = fmt::format(
+      "{}, {} memory{}; {}\n", name(last.test), last.memory == Place::gpu ? "GPU" : "host",
+      last.file.direct ? ", O_DIRECT" : "", last.verified ? "data verified" : "not verified");
   constexpr std::string_view kRow = "{:>10}{:>8}{:>8}{:>10}{:>12}{:>10}{:>10}\n";
   text += fmt::format(kRow, "size", "queues", "from", "route", "requests", "GB/s", "Mop/s");
   for (const StorageResult& each : results) {
     text += fmt::format(kRow, exact_size(each.size),
-                        each.file.queues != 0 ? std::to_string(each.file.queues) : "-", name(each.from),
-                        to_string(each.route), each.requests, fmt::format("{:.3f}", each.gb_per_s()),
-                        fmt::format("{:.3f}", each.mops()));
+                        each.file.queues != 0 ? std::to_string(each.file.queues) : "-",
+                        name(each.from), to_string(each.route), each.requests,
+                        fmt::format("{:.3f}", each.gb_per_s()), fmt::format("{:.3f}", each.mops()));
   }
   return last.file.reason.empty() ? text : text + last.file.reason + '\n';
 }
@@ -303,8 +316,9 @@ void run_storage_perf(const PerfFlags& flags) {
   std::vector<StorageResult> results;
   for (const std::uint64_t queues : plan.queue_counts) {
     plan.remote.queues = static_cast<std::uint32_t>(queues);
-    const File file = flags.target ? storage.connect(target ? target->address() : *flags.target, plan.remote)
-                                   : storage.open(on_disk.path(), plan.local);
+    const File file = flags.target
+                          ? storage.connect(target ? target->address() : *flags.target, plan.remote)
+                          : storage.open(on_disk.path(), plan.local);
     for (const std::uint64_t size : plan.sizes) {
       for (const From from : plan.posters) {
         results.push_back(measure_storage(plan, storage, file, on_disk, from, size));

@@ -22,7 +22,8 @@ __device__ void run_requests(const Scope& scope, const RequestKernel& work) {
   }
 }
 
-__global__ void __launch_bounds__(256) request_kernel(RequestKernel work, RequestKernel::Team team) {
+__global__ void __launch_bounds__(256)
+    request_kernel(RequestKernel work, RequestKernel::Team team) {
   const cg::thread_block block = cg::this_thread_block();
   switch (team) {
     case RequestKernel::Team::thread:

@@ -35,7 +35,8 @@ __host__ __device__ std::uint64_t choose_row(unsigned bag, unsigned index, std::
 
 /// Each warp sums one bag of rows, which it reads straight into shared memory.
 __global__ void __launch_bounds__(32 * kWarps)
-    gather(wv::DeviceFile table, std::uint64_t rows, unsigned bags, float* sums, wv::IoResult* failure) {
+    gather(wv::DeviceFile table, std::uint64_t rows, unsigned bags, float* sums,
+           wv::IoResult* failure) {
   alignas(16) __shared__ float fetched[kWarps][kColumns];
   const auto warp = cg::tiled_partition<32>(cg::this_thread_block());
   float* row = fetched[warp.meta_group_rank()];
@@ -88,7 +89,8 @@ double gather_on_gpu(const wv::File& table, std::uint64_t rows, std::vector<floa
   auto* failure = new (pinned.get()) wv::IoResult{0, wv::IoStatus::ok};
   const wv::DeviceFile handle = table.device();
   const auto start = std::chrono::steady_clock::now();
-  gather<<<64, 32 * kWarps>>>(handle, rows, sums.size() / kColumns, static_cast<float*>(on_gpu.get()), failure);
+  gather<<<64, 32 * kWarps>>>(handle, rows, sums.size() / kColumns,
+                              static_cast<float*>(on_gpu.get()), failure);
   check(cudaGetLastError());
   sleep_until_end_of(nullptr);
   const double seconds = seconds_since(start);
@@ -120,7 +122,8 @@ void check_sums(const std::vector<float>& sums, std::uint64_t rows) {
     for (unsigned index = 0; index < kRowsInBag; ++index) {
       expected += cell(choose_row(i / kColumns, index, rows), i % kColumns);
     }
-    if (sums[i] != expected) throw std::runtime_error("bag " + std::to_string(i / kColumns) + " is wrong");
+    if (sums[i] != expected)
+      throw std::runtime_error("bag " + std::to_string(i / kColumns) + " is wrong");
   }
 }
 
@@ -130,7 +133,8 @@ void run(Flags flags) {
     return;
   }
   const int table_mib = flags.number("--table-mib", 1024, 2, 1 << 24);
-  const int memory_mib = flags.number("--memory-mib", std::min(8, table_mib - 1), 1, std::min(table_mib - 1, 4096));
+  const int memory_mib =
+      flags.number("--memory-mib", std::min(8, table_mib - 1), 1, std::min(table_mib - 1, 4096));
   const std::string folder = flags.text("--folder").value_or("/tmp");
   const bool direct = flags.has("--direct");
   flags.finish();
@@ -142,13 +146,15 @@ void run(Flags flags) {
   std::vector<float> sums((std::size_t{1} << 20) * memory_mib / sizeof(float));
   const std::string why_not = wv::survey_gpus().why_none;
   if (!why_not.empty()) std::printf("No usable GPU, so the CPU will do it: %s\n", why_not.c_str());
-  const double seconds =
-      why_not.empty() ? gather_on_gpu(table, rows, sums) : gather_on_cpu(storage, table, rows, sums);
+  const double seconds = why_not.empty() ? gather_on_gpu(table, rows, sums)
+                                         : gather_on_cpu(storage, table, rows, sums);
   check_sums(sums, rows);
   const std::size_t gathered = sums.size() / kColumns * kRowsInBag;
-  std::printf("Gathered %zu rows of a %d MiB table into %d MiB, by %s, at %.2f million a second. Every sum is right.\n",
-              gathered, table_mib, memory_mib, wv::to_string(table.info().route),
-              static_cast<double>(gathered) / seconds / 1e6);
+  std::printf(
+      "Gathered %zu rows of a %d MiB table into %d MiB, by %s, at %.2f million a second. Every sum "
+      "is right.\n",
+      gathered, table_mib, memory_mib, wv::to_string(table.info().route),
+      static_cast<double>(gathered) / seconds / 1e6);
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ HostAndPort split_address(std::string_view what, std::string_view text) {
   if (colon == std::string_view::npos || base::IpAddress::parse(text)) {
     return {std::string(text), nvme::kPort};
   }
-  const auto port = base::parse_count(fmt::format("{}'s port", what), text.substr(colon + 1), 1, 65535);
+  const auto port =
+      base::parse_count(fmt::format("{}'s port", what), text.substr(colon + 1), 1, 65535);
   return {std::string(base::trim(text.substr(0, colon))), static_cast<std::uint16_t>(port)};
 }
 
@@ -33,7 +34,8 @@ base::IpAddress resolve_host(std::string_view what, const std::string& host) {
   if (!ip && host.find_first_not_of("0123456789.") != std::string::npos &&
       ::getaddrinfo(host.c_str(), nullptr, &hints, &first) == 0) {
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(first, ::freeaddrinfo);
-    for (const addrinfo* each = first; each != nullptr && !(ip && ip->is_v4()); each = each->ai_next) {
+    for (const addrinfo* each = first; each != nullptr && !(ip && ip->is_v4());
+         each = each->ai_next) {
       ip = base::SocketAddress::from_native(*each->ai_addr).ip;
     }
   }
@@ -47,8 +49,9 @@ std::string checked_nqn(std::string_view what, std::string_view text) {
   text = base::trim(text);
   const auto is_control = [](unsigned char letter) { return letter < 0x20 || letter == 0x7f; };
   if (text.empty() || text.size() > nvme::kLongestNqn || std::ranges::any_of(text, is_control)) {
-    base::fail("{}: {} is not an NQN; give 1 to {} printable bytes, as in nqn.2026-01.com.example:data",
-               what, base::quote(text), nvme::kLongestNqn);
+    base::fail(
+        "{}: {} is not an NQN; give 1 to {} printable bytes, as in nqn.2026-01.com.example:data",
+        what, base::quote(text), nvme::kLongestNqn);
   }
   return std::string(text);
 }

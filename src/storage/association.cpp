@@ -21,9 +21,9 @@ std::shared_ptr<Fabric> fabric_towards(const base::IpAddress& target, Settings s
     settings.address =
         fmt::format("127.{}.{}.{}", 64 + (bits >> 16 & 63), bits >> 8 & 255, 1 + bits % 254);
   } else {
-    settings.address =
-        (settings.address.empty() ? source_towards(target) : link::find_interface(settings.address).ip)
-            .to_string();
+    settings.address = (settings.address.empty() ? source_towards(target)
+                                                 : link::find_interface(settings.address).ip)
+                           .to_string();
   }
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<Fabric>> fabrics;
@@ -104,7 +104,8 @@ std::uint64_t Association::ask(Exchange exchange, const char* doing) {
     base::fail("it fell silent when asked to {}; check that both ends have one MTU", doing);
   }
   if (exchange.status == nvme::kSuccess) return exchange.result;
-  if (exchange.status == nvme::kInvalidHost) base::fail("it does not let in the host {}", host_nqn_);
+  if (exchange.status == nvme::kInvalidHost)
+    base::fail("it does not let in the host {}", host_nqn_);
   if (exchange.status == nvme::kInvalidParameter && queues_.size() == 1) {
     base::fail("it has no subsystem called {}", nqn_);
   }

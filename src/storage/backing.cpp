@@ -34,7 +34,8 @@ class Backing::Turn {
   void add(Piece& piece, std::uint32_t size) {
     const Shape& shape = backing_.shape_;
     const std::uint64_t first = round_down(piece.offset, shape.block);
-    const auto wide = static_cast<std::uint32_t>(round_up(piece.offset + size, shape.block) - first);
+    const auto wide =
+        static_cast<std::uint32_t>(round_up(piece.offset + size, shape.block) - first);
     std::byte* memory = piece.memory;
     if (wide != size || reinterpret_cast<std::uintptr_t>(memory) % shape.memory_alignment != 0) {
       if (used_ + wide > desk_.pages.get_deleter().size) finish();

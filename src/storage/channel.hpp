@@ -55,7 +55,6 @@ class Channel final : public nic::Endpoint, private wire::PacketSink {
   Channel(nic::Progress& progress, const nic::LaneResources& lane, std::uint32_t number,
           std::shared_ptr<Protocol> protocol, std::function<void()> on_failure);
 
-
   void establish(const Terms& terms);
   /// Stops the protocol from ringing, which must come before the lane removes the channel.
   void silence();

@@ -44,7 +44,8 @@ Action bad_parameter(std::size_t at, bool in_data) {
 /// Rule: the host's buffer is one keyed descriptor, of exactly the command's length.
 Action with_data(const nvme::Command& command, Action action) {
   const std::uint8_t type = cmd::kDescriptorType(command);
-  if (type != cmd::kKeyed && type != cmd::kKeyedToInvalidate) return refused(nvme::kInvalidDescriptor);
+  if (type != cmd::kKeyed && type != cmd::kKeyedToInvalidate)
+    return refused(nvme::kInvalidDescriptor);
   if ((cmd::kLength(command) & cmd::kLengthMask) != action.size) {
     return refused(nvme::kInvalidDataLength);
   }
@@ -263,7 +264,8 @@ Action CommandQueue::connect(const nvme::Command& command,
   const std::lock_guard lock(subsystem_.mutex);
   if (controller_) return refused(nvme::kSequenceError);
   if (cmd::kFormat(command) != 0) return refused(nvme::kIncompatibleFormat);
-  if (cmd::kQueue(command) != id_ || id_ > kMaxRemoteQueues) return bad_parameter(cmd::kQueue.at, false);
+  if (cmd::kQueue(command) != id_ || id_ > kMaxRemoteQueues)
+    return bad_parameter(cmd::kQueue.at, false);
   const std::uint32_t entries = cmd::kLastEntry(command) + 1U;
   if (entries < 2 || entries > kTargetDepth) return bad_parameter(cmd::kLastEntry.at, false);
   const std::string host = field::kHost(data);
@@ -272,7 +274,8 @@ Action CommandQueue::connect(const nvme::Command& command,
     return bad_parameter(field::kSubsystem.at, true);
   }
   if (host.empty() || host.size() > nvme::kLongestNqn) return bad_parameter(field::kHost.at, true);
-  if (!subsystem_.allowed_hosts.empty() && std::ranges::count(subsystem_.allowed_hosts, host) == 0) {
+  if (!subsystem_.allowed_hosts.empty() &&
+      std::ranges::count(subsystem_.allowed_hosts, host) == 0) {
     return refused(nvme::kInvalidHost);
   }
   entries_ = entries;

@@ -68,7 +68,8 @@ class CommandQueue {
   ~CommandQueue() { disconnect(); }
 
   Action decide(const nvme::Command& command, Scratch scratch);
-  Action connect(const nvme::Command& command, std::span<const std::byte, nvme::connect::kSize> data);
+  Action connect(const nvme::Command& command,
+                 std::span<const std::byte, nvme::connect::kSize> data);
   nvme::Response respond(const nvme::Command& command, const Action& action);
 
   /// The end of an admin queue is the end of its controller.

@@ -68,9 +68,10 @@ CufileHandle::~CufileHandle() { api_.remove(handle_); }
 ssize_t CufileHandle::transfer(const Piece& piece, std::uint64_t done) const {
   const auto offset = static_cast<off_t>(piece.offset + done);
   errno = 0;
-  const ssize_t count = piece.kind == IoKind::read
-                            ? api_.read(handle_, piece.memory + done, piece.size - done, offset, 0)
-                            : api_.write(handle_, piece.memory + done, piece.size - done, offset, 0);
+  const ssize_t count =
+      piece.kind == IoKind::read
+          ? api_.read(handle_, piece.memory + done, piece.size - done, offset, 0)
+          : api_.write(handle_, piece.memory + done, piece.size - done, offset, 0);
   if (count != -1) return count;
   return errno != 0 ? -errno : -EIO;
 }

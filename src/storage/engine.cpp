@@ -90,7 +90,8 @@ Job::Entry Engine::prepare(std::shared_ptr<Backing> file, const IoRequest& reque
 
   const auto address = reinterpret_cast<std::uint64_t>(memory);
   if (address + request.size < address) return refuse(IoStatus::bad_address);
-  if (known.kind != MemoryKind::gpu || address < known.begin || address + request.size > known.end) {
+  if (known.kind != MemoryKind::gpu || address < known.begin ||
+      address + request.size > known.end) {
     try {
       known = machine_.platform->locate(address, request.size);
     } catch (const Error&) {
@@ -98,7 +99,8 @@ Job::Entry Engine::prepare(std::shared_ptr<Backing> file, const IoRequest& reque
     }
   }
   if (known.kind != MemoryKind::gpu) return entry;
-  if (const IoStatus status = reach_gpu(known.ordinal); status != IoStatus::ok) return refuse(status);
+  if (const IoStatus status = reach_gpu(known.ordinal); status != IoStatus::ok)
+    return refuse(status);
   driver_->enter([&entry] {
     const bool reaches = entry.file->reaches_gpu(entry.kind, entry.size, entry.offset);
     entry.reach = reaches ? Job::Reach::gpu : Job::Reach::staged;

@@ -29,9 +29,11 @@ Exports::Exports(const std::vector<std::string>& paths, Subsystem& subsystem)
   std::array<char, HOST_NAME_MAX + 1> host{};
   ::gethostname(host.data(), host.size() - 1);
   for (const std::string& path : paths) {
-    const std::uint64_t size = files_.emplace_back(std::make_unique<LocalFile>(path, options))->size();
+    const std::uint64_t size =
+        files_.emplace_back(std::make_unique<LocalFile>(path, options))->size();
     if (size == 0) {
-      base::fail("cannot export \"{}\": it is empty; give it a size, as with `truncate -s 1G`", path);
+      base::fail("cannot export \"{}\": it is empty; give it a size, as with `truncate -s 1G`",
+                 path);
     }
     // A host that reconnects checks this, and so never takes another file for the one that it had.
     const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
@@ -108,7 +110,8 @@ nvme::Status Exports::perform(Desk& desk, const Action& action, std::byte* data)
     return status_of_write(action.space == nvme::kAllNamespaces ? flush_all()
                                                                 : files_[action.space]->flush());
   }
-  const IoResult result = files_[action.space]->run(desk, {IoKind::read, data, action.size, action.offset});
+  const IoResult result =
+      files_[action.space]->run(desk, {IoKind::read, data, action.size, action.offset});
   if (result.ok()) return nvme::kSuccess;
   // Only the padding may be missing. A file that has shrunk must not read as zeros.
   if (result.status != IoStatus::end_of_file ||

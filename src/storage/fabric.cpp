@@ -27,7 +27,9 @@ std::uint16_t udp_port_of(const cm::Peer& peer) {
   return static_cast<std::uint16_t>(wire::kRocePort + (peer.queue_pair >> kPortBitsShift));
 }
 
-std::uint8_t mtu_code(std::uint32_t mtu) { return static_cast<std::uint8_t>(std::countr_zero(mtu) - 7); }
+std::uint8_t mtu_code(std::uint32_t mtu) {
+  return static_cast<std::uint8_t>(std::countr_zero(mtu) - 7);
+}
 
 Settings with_ports(Settings settings, bool listens) {
   settings.ports = {wire::kRocePort,
@@ -190,13 +192,13 @@ Fabric::Link Fabric::make_link(std::shared_ptr<Protocol> protocol, std::uint8_t 
     own = (base::unpredictable_u32() % (1U << kPortBitsShift) & ~link::kLaneMask) | index;
   }
   const std::uint32_t number = number_prefix_ | own;
-  auto channel =
-      std::make_unique<Channel>(progress, lane->resources(), number, std::move(protocol), [this, number] {
-        const std::lock_guard lock(mail_mutex_);
-        failed_.push_back(number);
-        has_news_ = true;
-        mail_came_.notify_one();
-      });
+  auto channel = std::make_unique<Channel>(progress, lane->resources(), number, std::move(protocol),
+                                           [this, number] {
+                                             const std::lock_guard lock(mail_mutex_);
+                                             failed_.push_back(number);
+                                             has_news_ = true;
+                                             mail_came_.notify_one();
+                                           });
   const Link made{channel.get(), base::unpredictable_u32() & wire::Psn::kMask, mtu};
   lane->add(std::move(channel));
   return made;
@@ -324,15 +326,16 @@ cm::Id Fabric::connect(const base::SocketAddress& target, const Greeting& greeti
     flush();
     answered_.wait_for(lock, settings_.connect_timeout, [&] { return link.answer.has_value(); });
     link.is_awaited = false;
-    const cm::Event event = link.answer.value_or(cm::Event{.kind = cm::Event::Kind::unreachable,
-                                                           .peer = {}, .message = {}});
+    const cm::Event event = link.answer.value_or(
+        cm::Event{.kind = cm::Event::Kind::unreachable, .peer = {}, .message = {}});
     std::string trouble = fmt::format(
         "nothing answered on UDP port 4791 within {}; check that the target runs, and the firewall",
         base::format_duration(settings_.connect_timeout));
     if (nic_.port != wire::kRocePort) {
       trouble += fmt::format(
           ". A target other than warpverbs also needs that port at this end, where it is in use on "
-          "{}; set WARPVERBS_ADDRESS to another address", nic_.ip);
+          "{}; set WARPVERBS_ADDRESS to another address",
+          nic_.ip);
     }
     try {
       if (const auto* reply = std::get_if<cm::Reply>(&event.message.body)) {
@@ -349,7 +352,8 @@ cm::Id Fabric::connect(const base::SocketAddress& target, const Greeting& greeti
     flush();
     const auto* reject = std::get_if<cm::Reject>(&event.message.body);
     if (reject == nullptr) throw Error(trouble);
-    if (reject->reason != cm::Reason::invalid_mtu || mtu == 1) throw Error(explain(*reject, target));
+    if (reject->reason != cm::Reason::invalid_mtu || mtu == 1)
+      throw Error(explain(*reject, target));
   }
 }
 

@@ -76,7 +76,8 @@ void KernelService::collect(Round& round, std::uint32_t& cursor) {
     round.file = question.file;
     round.askers[round.count] = {slot, number};
     round.pieces[round.count++] = {question.kind, host_.buffers[slot] + question.skew,
-                                   std::min(question.size, detail::kIoSlotPayload), question.offset};
+                                   std::min(question.size, detail::kIoSlotPayload),
+                                   question.offset};
     bytes += flushes ? kEnoughBytes : question.size;
   }
 }

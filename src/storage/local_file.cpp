@@ -63,7 +63,8 @@ int sync_data(int descriptor) {
 
 }  // namespace
 
-LocalFile::LocalFile(const std::string& path, const FileOptions& options, std::string cufile_library)
+LocalFile::LocalFile(const std::string& path, const FileOptions& options,
+                     std::string cufile_library)
     : path_(path), cufile_library_(std::move(cufile_library)) {
   if (path.find('\0') != std::string::npos) {
     base::fail("cannot open {}: a path has no null character", base::quote(path));
@@ -73,13 +74,14 @@ LocalFile::LocalFile(const std::string& path, const FileOptions& options, std::s
   const bool creates = options.mode == FileMode::create;
   const int flags = (shape_.writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NOCTTY;
   // Without O_NONBLOCK, opening a pipe would wait for its other end.
-  buffered_ =
-      base::FileDescriptor(::open(path.c_str(), flags | O_NONBLOCK | (creates ? O_CREAT : 0), 0666));
+  buffered_ = base::FileDescriptor(
+      ::open(path.c_str(), flags | O_NONBLOCK | (creates ? O_CREAT : 0), 0666));
   struct stat found {};
   if (!buffered_ || ::fstat(buffered_.get(), &found) != 0 ||
       ::fcntl(buffered_.get(), F_SETFL, 0) != 0) {
     const std::string cause = base::error_text();
-    base::fail("cannot open \"{}\" for {}: {}", path, shape_.writable ? "writing" : "reading", cause);
+    base::fail("cannot open \"{}\" for {}: {}", path, shape_.writable ? "writing" : "reading",
+               cause);
   }
   if (!S_ISREG(found.st_mode) && !S_ISBLK(found.st_mode)) {
     base::fail("cannot open \"{}\": it is not a regular file or a block device", path);
@@ -136,8 +138,8 @@ std::uint64_t LocalFile::size() const {
 
 FileInfo LocalFile::info() const {
   const std::lock_guard lock(explaining_);
-  return {path_,      shape_.writable, static_cast<bool>(direct_), shape_.route,
-          gpu_route_, reason_,         shape_.block};
+  return {path_,   shape_.writable, static_cast<bool>(direct_), shape_.route, gpu_route_,
+          reason_, shape_.block};
 }
 
 IoResult LocalFile::flush() {
@@ -158,7 +160,9 @@ void LocalFile::run_aligned(Desk& desk, std::span<Piece> pieces) {
   const bool by_ring =
       shape_.route == IoRoute::io_uring && desk.uring.run(descriptor(), pieces, counts);
   for (std::size_t i = 0; i < pieces.size(); ++i) {
-    const auto call = [&](std::uint64_t done) { return call_system(descriptor(), pieces[i], done); };
+    const auto call = [&](std::uint64_t done) {
+      return call_system(descriptor(), pieces[i], done);
+    };
     const bool began = by_ring && counts[i] != -EAGAIN;
     pieces[i].result = complete(pieces[i], began ? IoRoute::io_uring : IoRoute::threads,
                                 shape_.block, began ? counts[i] : call(0), call);

@@ -32,7 +32,8 @@ struct Field {
     return static_cast<Word>(value);
   }
   void set(std::span<std::byte> bytes, std::uint64_t value) const {
-    for (std::size_t i = 0; i < sizeof(Word); ++i) bytes[at + i] = static_cast<std::byte>(value >> 8 * i);
+    for (std::size_t i = 0; i < sizeof(Word); ++i)
+      bytes[at + i] = static_cast<std::byte>(value >> 8 * i);
   }
 };
 using U8 = Field<std::uint8_t>;
@@ -73,9 +74,24 @@ enum Opcode : std::uint8_t {
   kFabrics = 0x7f,
 };
 enum FabricsType : std::uint8_t { kSetProperty = 0, kConnect = 1, kGetProperty = 4 };
-enum Property : std::uint32_t { kCapabilities = 0, kVersion = 8, kConfiguration = 0x14, kState = 0x1c };
-enum Feature : std::uint8_t { kWriteCache = 6, kQueueCount = 7, kEventMask = 0xb, kKeepAliveTime = 0xf };
-enum Subject : std::uint8_t { kNamespace = 0, kController = 1, kNamespaceList = 2, kNamespaceIds = 3 };
+enum Property : std::uint32_t {
+  kCapabilities = 0,
+  kVersion = 8,
+  kConfiguration = 0x14,
+  kState = 0x1c
+};
+enum Feature : std::uint8_t {
+  kWriteCache = 6,
+  kQueueCount = 7,
+  kEventMask = 0xb,
+  kKeepAliveTime = 0xf
+};
+enum Subject : std::uint8_t {
+  kNamespace = 0,
+  kController = 1,
+  kNamespaceList = 2,
+  kNamespaceIds = 3
+};
 
 /// The status code with its type above it.
 enum Status : std::uint16_t {
@@ -139,7 +155,8 @@ inline constexpr U32 kCommandCapsule{1792}, kResponseCapsule{1796};
 namespace space {
 inline constexpr U64 kBlocks{0}, kCapacity{8}, kUsed{16};
 inline constexpr U8 kFormat{26}, kSharing{30}, kAttributes{99};
-inline constexpr std::size_t kFormats = 128;  ///< Four bytes each: metadata size, and a power of two.
+inline constexpr std::size_t kFormats =
+    128;  ///< Four bytes each: metadata size, and a power of two.
 /// In the vendor's area, our target gives a file's exact size, behind a mark.
 inline constexpr U64 kMark{384}, kExactSize{392};
 inline constexpr std::uint64_t kOurMark = 0x657a'6973'656c'6966;

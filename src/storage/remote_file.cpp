@@ -42,8 +42,8 @@ class RemoteFile final : public Backing {
   std::uint64_t size() const override { return shape_.end; }
 
   FileInfo info() const override {
-    return {name_,        shape_.writable, false,        shape_.route,
-            shape_.route, "",              shape_.block, association_.queues()};
+    return {name_,        shape_.writable,      false, shape_.route, shape_.route, "",
+            shape_.block, association_.queues()};
   }
 
  private:
@@ -88,7 +88,8 @@ class RemoteFile final : public Backing {
   IoResult write_unaligned(Desk& desk, const Piece& piece) override {
     const std::uint32_t block = shape_.block;
     const std::uint64_t first = round_down(piece.offset, block);
-    const auto wide = static_cast<std::uint32_t>(round_up(piece.offset + piece.size, block) - first);
+    const auto wide =
+        static_cast<std::uint32_t>(round_up(piece.offset + piece.size, block) - first);
     std::byte* memory = desk.scratch(wide);
     if (memory == nullptr) return {0, IoStatus::io_error, IoRoute::nvme_of};
     std::array ends{Piece{IoKind::read, memory, block, first},

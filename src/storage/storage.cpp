@@ -135,7 +135,8 @@ void StreamFile::write(const void* from, std::uint64_t size, std::uint64_t offse
 }
 
 void StreamFile::flush(IoResult* result, Timeout timeout) const {
-  file_->engine->launch({file_->handle(), {IoKind::flush, nullptr, 0, 0, timeout}, result}, stream_);
+  file_->engine->launch({file_->handle(), {IoKind::flush, nullptr, 0, 0, timeout}, result},
+                        stream_);
 }
 
 }  // namespace wv

@@ -36,13 +36,15 @@ class Target {
     try {
       subsystem_.address = {link::find_interface(where.host).ip, where.port};
       settings.address = subsystem_.address.ip.to_string();
-      fabric_.emplace(settings, Fabric::Listener{where.port, std::bind_front(&Target::admit, this)});
+      fabric_.emplace(settings,
+                      Fabric::Listener{where.port, std::bind_front(&Target::admit, this)});
     } catch (const Error& error) {
       // The NIC's messages speak of settings that a target does not use.
       std::string_view cause = error.what();
       constexpr std::string_view kSetting = "WARPVERBS_ADDRESS: ";
       if (cause.starts_with(kSetting)) cause.remove_prefix(kSetting.size());
-      if (cause.find("WARPVERBS_PORTS") == std::string_view::npos) base::fail("cannot listen: {}", cause);
+      if (cause.find("WARPVERBS_PORTS") == std::string_view::npos)
+        base::fail("cannot listen: {}", cause);
       base::fail(
           "cannot listen on {}: its UDP port 4791 is in use, and NVMe over Fabrics needs it. Stop "
           "what holds it (`ss -ulpn` shows it), or listen on another address, such as 127.0.0.2",

@@ -27,7 +27,8 @@ void TargetQueue::start(Channel& channel) {
 }
 
 void TargetQueue::offer_receive(Channel& channel, Slot& slot) {
-  slot.for_command = {reinterpret_cast<std::uint64_t>(&slot.command), sizeof slot.command, slots_key_};
+  slot.for_command = {reinterpret_cast<std::uint64_t>(&slot.command), sizeof slot.command,
+                      slots_key_};
   channel.post(transport::ReceiveRequest{index_of(slot), {{&slot.for_command, 1}}});
 }
 
@@ -45,7 +46,8 @@ void TargetQueue::complete(Channel& channel, const transport::Completion& comple
 
 void TargetQueue::on_command(Channel& channel, Slot& slot) {
   slot.data = memory_.get() + index_of(slot) * kLargestAdminTransfer;
-  slot.action = commands_.decide(slot.command, CommandQueue::Scratch(slot.data, kLargestAdminTransfer));
+  slot.action =
+      commands_.decide(slot.command, CommandQueue::Scratch(slot.data, kLargestAdminTransfer));
   if (slot.action.size <= kLargestAdminTransfer) return begin(channel, slot);
   if (free_large_.empty()) return awaiting_large_.push(&slot);
   slot.data = free_large_.back();
@@ -82,8 +84,8 @@ void TargetQueue::move_data(Channel& channel, Slot& slot, transport::Verb verb) 
 
 void TargetQueue::on_fetched(Channel& channel, Slot& slot) {
   if (slot.action.kind == Action::Kind::write) return go_to_disk(slot);
-  slot.action = commands_.connect(
-      slot.command, std::span<const std::byte, nvme::connect::kSize>(slot.data, nvme::connect::kSize));
+  slot.action = commands_.connect(slot.command, std::span<const std::byte, nvme::connect::kSize>(
+                                                    slot.data, nvme::connect::kSize));
   respond(channel, slot);
 }
 
@@ -118,7 +120,8 @@ void TargetQueue::respond(Channel& channel, Slot& slot) {
     move_data(channel, slot, transport::Verb::write);
   }
   slot.response = commands_.respond(slot.command, action);
-  slot.for_response = {reinterpret_cast<std::uint64_t>(&slot.response), sizeof slot.response, slots_key_};
+  slot.for_response = {reinterpret_cast<std::uint64_t>(&slot.response), sizeof slot.response,
+                       slots_key_};
   channel.post(transport::SendRequest{
       .id = index_of(slot),
       .verb = transport::Verb::send,

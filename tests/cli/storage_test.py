@@ -79,7 +79,7 @@ class Storage(ProgramTest):
     def test_a_target_that_is_killed_is_reported_lost(self) -> None:
         server, address = self.serve()
         flags = f"storage-read --memory host --size 4k --iterations 10000000 --target {address}"
-        reader = self.start(["warpverbs", "perf", *flags.split()], WARPVERBS_PEER_TIMEOUT="1s")
+        reader = self.start(["warpverbs", "perf", *flags.split()], WARPVERBS_PEER_TIMEOUT="2s")
         counters = Path(f"/proc/{server.pid}/io")
 
         def bytes_read() -> int:

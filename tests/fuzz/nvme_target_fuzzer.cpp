@@ -12,7 +12,8 @@ using namespace wv::storage;
 using Kind = Action::Kind;
 
 constexpr std::size_t kStep = 1 + sizeof(nvme::Command);
-constexpr std::array<std::string_view, 4> kNames{"nqn.target", "nqn.host", "nqn.other", nvme::kDiscoveryNqn};
+constexpr std::array<std::string_view, 4> kNames{"nqn.target", "nqn.host", "nqn.other",
+                                                 nvme::kDiscoveryNqn};
 
 void require(bool holds) {
   if (!holds) std::abort();
@@ -22,7 +23,8 @@ void check(const Subsystem& subsystem, const nvme::Command& command, const Actio
   require(action.status == nvme::kSuccess || action.kind == Kind::respond);
   if (action.kind == Kind::respond || action.kind == Kind::hold) return require(action.size == 0);
   if (action.kind == Kind::flush) {
-    return require(action.space < subsystem.namespaces.size() || action.space == nvme::kAllNamespaces);
+    return require(action.space < subsystem.namespaces.size() ||
+                   action.space == nvme::kAllNamespaces);
   }
   require(action.size == (nvme::command::kLength(command) & nvme::command::kLengthMask));
   if (action.kind == Kind::send || action.kind == Kind::connect) {
@@ -47,7 +49,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   subsystem.writable = (data[0] & 1) != 0;
   subsystem.allowed_hosts = {std::string(is_locked ? "nqn.a host that never comes" : kNames[1])};
   {
-    std::array<CommandQueue, 4> queues{{{subsystem, 0}, {subsystem, 1}, {subsystem, 0}, {subsystem, 2}}};
+    std::array<CommandQueue, 4> queues{
+        {{subsystem, 0}, {subsystem, 1}, {subsystem, 0}, {subsystem, 2}}};
     test::attach(queues[0], queues[1], kNames[(data[0] & 2) != 0 ? 3 : 0], kNames[1]);
     std::array<std::byte, kLargestAdminTransfer> scratch{};
     for (std::size_t at = 1; at + kStep <= size; at += kStep) {

@@ -22,14 +22,16 @@ void require(const wv::IoResult& result, wv::IoStatus status, std::uint64_t byte
                   ", code " + std::to_string(result.code));
 }
 
-void require_holds(const wv::File& file, const std::string& wanted, std::size_t from, std::size_t to) {
+void require_holds(const wv::File& file, const std::string& wanted, std::size_t from,
+                   std::size_t to) {
   std::string found(to - from, '\0');
   require(file.read(found.data(), found.size(), from), wv::IoStatus::ok, found.size());
   if (found != wanted.substr(from, to - from)) throw wv::Error("the namespace holds other bytes");
 }
 
 void run(char** words) {
-  const wv::File file = wv::Storage().connect(words[1], {.nqn = words[2], .writable = true, .queues = 2});
+  const wv::File file =
+      wv::Storage().connect(words[1], {.nqn = words[2], .writable = true, .queues = 2});
   std::string held = contents_of(words[3]);
   const std::string after = contents_of(words[4]);
   if (file.size() != held.size()) throw wv::Error("the namespace has another size");

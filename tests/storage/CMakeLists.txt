@@ -10,10 +10,12 @@ add_dependencies(storage_test mock_cufile)
 set_property(GLOBAL APPEND PROPERTY WARPVERBS_GTEST_PROGRAMS storage_test)
 
 set(discover storage_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
-gtest_discover_tests(${discover} TEST_PREFIX storage. TEST_FILTER -Cuda/*:Mounted.*
+gtest_discover_tests(${discover} TEST_PREFIX storage. TEST_FILTER -Cuda/*:Mounted.*:Alone.*
                      PROPERTIES TIMEOUT 120 LABELS storage)
 gtest_discover_tests(${discover} TEST_PREFIX storage. TEST_FILTER Mounted.*
                      PROPERTIES TIMEOUT 120 LABELS privileged)
+gtest_discover_tests(${discover} TEST_PREFIX storage. TEST_FILTER Alone.*
+                     PROPERTIES TIMEOUT 120 LABELS storage RUN_SERIAL ON)
 if(WARPVERBS_HAVE_CUDA)
   target_sources(storage_test PRIVATE cuda_rig.cpp)
   target_include_directories(storage_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)

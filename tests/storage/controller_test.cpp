@@ -39,7 +39,8 @@ class Commands : public testing::Test {
 TEST_F(Commands, EveryRangeIsChecked) {
   for (const nvme::Opcode opcode : {nvme::kRead, nvme::kWrite}) {
     const Action last = decide(transfer(opcode, 1, 1, 1));
-    EXPECT_EQ(std::tuple(last.status, last.offset, last.size), std::tuple(nvme::kSuccess, 512U, 512U));
+    EXPECT_EQ(std::tuple(last.status, last.offset, last.size),
+              std::tuple(nvme::kSuccess, 512U, 512U));
     const auto refuses = [&](const nvme::Command& command, nvme::Status status) {
       const Action action = decide(command);
       return action.kind == Action::Kind::respond && action.status == status;

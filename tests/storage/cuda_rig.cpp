@@ -33,7 +33,8 @@ class CudaRig final : public StorageRig {
     return [this, graph] { check(cudaGraphLaunch(graph.get(), stream())); };
   }
 
-  /// There are more scopes than slots if there are that many requests, and blocks end in half a warp.
+  /// There are more scopes than slots if there are that many requests, and blocks end in half a
+  /// warp.
   void start(Caller scope, DeviceFile file, std::span<const IoRequest> requests, IoResult* results,
              Timeout timeout) override {
     const auto team = static_cast<cli::RequestKernel::Team>(static_cast<int>(scope) -

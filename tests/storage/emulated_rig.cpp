@@ -48,14 +48,16 @@ class EmulatedRig final : public StorageRig {
 
   Storage make_storage(const StorageOptions& options) override {
     return storage::StorageMaker::make(
-        options, {gpu_.platform(), [](int) { return std::make_unique<EmulatedDriver>(); },
-                  cufile_library_});
+        options,
+        {gpu_.platform(), [](int) { return std::make_unique<EmulatedDriver>(); }, cufile_library_});
   }
   Nic make_nic(const Settings& settings) override {
     gpu_.set_stalled(true);
     return gpu_.make_nic(settings);
   }
-  std::byte* allocate(MemoryKind kind, std::size_t size) override { return gpu_.allocate(kind, size); }
+  std::byte* allocate(MemoryKind kind, std::size_t size) override {
+    return gpu_.allocate(kind, size);
+  }
   void copy(void* to, const void* from, std::size_t size) override { std::memcpy(to, from, size); }
   CudaStream stream() override { return stream_; }
   void finish() override { gpu_.finish(stream_); }

@@ -48,7 +48,8 @@ TEST_P(Faults, AKernelStopsAtItsDeadlineAndItsSlotIsNotMistakenLater) {
   constexpr std::size_t kReads = 2000;  // So that nearly every slot is tried.
   const auto read_all = [this, memory = rig_->allocate(MemoryKind::gpu, kReads)] {
     std::vector<IoRequest> requests;
-    for (std::size_t i = 0; i < kReads; ++i) requests.push_back({nullptr, IoKind::read, memory + i, 1, i});
+    for (std::size_t i = 0; i < kReads; ++i)
+      requests.push_back({nullptr, IoKind::read, memory + i, 1, i});
     for (const IoResult& result : start(Caller::warp, requests)()) {
       ASSERT_TRUE(ended(result, IoStatus::ok, 1));
     }
@@ -96,7 +97,8 @@ TEST_P(Faults, AFileThatMayNotGrowGivesTheExactCount) {
     SCOPED_TRACE(way);
     write_whole(path_, contents_);
     std::byte* memory = upload(way.memory, source);
-    ASSERT_TRUE(run(way.caller, IoKind::read, upload(way.memory, source), 1, 0).ok());  // Starts CUDA.
+    ASSERT_TRUE(
+        run(way.caller, IoKind::read, upload(way.memory, source), 1, 0).ok());  // Starts CUDA.
     const rlimit low{kSize + kRoom, usual.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &low), 0);
     const IoResult result = run(way.caller, IoKind::write, memory, source.size(), offset);
@@ -136,7 +138,8 @@ TEST_P(Faults, BadRequestsFailAlone) {
   const StreamFile ordered = file_->on(rig_->stream());
   EXPECT_THAT(refusal([&] { ordered.read(contents_.data(), 1, 0, result); }), HasSubstr("pin it"));
   EXPECT_THAT(refusal([&] { ordered.read(memory, 1, 0, nullptr); }), HasSubstr("result"));
-  EXPECT_THAT(refusal([&] { ordered.read(memory, kMaxIoSize + 1, 0, result); }), HasSubstr("1 TiB"));
+  EXPECT_THAT(refusal([&] { ordered.read(memory, kMaxIoSize + 1, 0, result); }),
+              HasSubstr("1 TiB"));
 }
 
 TEST_P(Faults, AKernelFindsAClosedFileClosedThoughAnotherHasOpened) {
@@ -146,8 +149,8 @@ TEST_P(Faults, AKernelFindsAClosedFileClosedThoughAnotherHasOpened) {
   file_->device();
   auto* request = new (rig_->allocate(MemoryKind::pinned, sizeof(IoRequest))) IoRequest(kFlush);
   auto* result = new (rig_->allocate(MemoryKind::pinned, sizeof(IoResult))) IoResult;
-  for (const auto& [file, status] : {std::pair(stale, IoStatus::closed),
-                                     std::pair(DeviceFile(), IoStatus::invalid_argument)}) {
+  for (const auto& [file, status] :
+       {std::pair(stale, IoStatus::closed), std::pair(DeviceFile(), IoStatus::invalid_argument)}) {
     rig_->start(Caller::warp, file, {request, 1}, result, {});
     rig_->finish();
     EXPECT_TRUE(ended(*result, status, 0));
@@ -161,7 +164,8 @@ TEST_P(LostTarget, IsReportedToEveryCaller) {
   for (const Way& way : ways()) {
     std::byte* memory = upload(way.memory, contents_);
     for (const IoKind kind : {IoKind::read, IoKind::write}) {
-      EXPECT_TRUE(ended(run(way.caller, kind, memory, kSize - 1, 1), IoStatus::target_lost, 0)) << way;
+      EXPECT_TRUE(ended(run(way.caller, kind, memory, kSize - 1, 1), IoStatus::target_lost, 0))
+          << way;
     }
   }
   EXPECT_TRUE(ended(file_->flush(), IoStatus::target_lost, 0));
@@ -183,7 +187,8 @@ INSTANTIATE_TEST_SUITE_P(Emulated, LostTarget, testing::Values(Setting{Medium::r
                          testing::PrintToStringParamName());
 #if WARPVERBS_HAVE_CUDA
 INSTANTIATE_TEST_SUITE_P(Cuda, Faults,
-                         testing::Values(Setting{Medium::cached, true}, Setting{Medium::remote, true}),
+                         testing::Values(Setting{Medium::cached, true},
+                                         Setting{Medium::remote, true}),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Cuda, LostTarget, testing::Values(Setting{Medium::remote, true}),
                          testing::PrintToStringParamName());
@@ -210,7 +215,8 @@ TEST_F(Mounted, AFullDiskGivesAnExactCountLocallyAndThroughATarget) {
       const IoResult result = run(way.caller, IoKind::write, upload(way.memory, source), kSize, 0);
       EXPECT_TRUE(ended(result, IoStatus::no_space, kDisk)) << way;
       EXPECT_EQ(result.code, target_ ? 0x81 : ENOSPC);
-      EXPECT_TRUE(same(std::span<const std::byte>(read_whole(path_)).first(kDisk), std::span(source).first(kDisk)));
+      EXPECT_TRUE(same(std::span<const std::byte>(read_whole(path_)).first(kDisk),
+                       std::span(source).first(kDisk)));
     }
   }
 }

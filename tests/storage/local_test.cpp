@@ -54,7 +54,8 @@ TEST_F(Local, AFileThatCufileRefusesTakesTheNextRouteAndSaysWhy) {
   open_with_cufile(0700);
   EXPECT_EQ(route_of_read(MemoryKind::gpu), usual_route());
   EXPECT_THAT(file_->info().reason, HasSubstr("cuFile refuses the file (code 5027)"));
-  EXPECT_THAT(refusal([&] { storage_->open(path_, {.route = IoRoute::cufile}); }), HasSubstr("5027"));
+  EXPECT_THAT(refusal([&] { storage_->open(path_, {.route = IoRoute::cufile}); }),
+              HasSubstr("5027"));
 }
 
 TEST_F(Local, ATransferThatCufileFailsTakesTheNextRoute) {

@@ -41,7 +41,8 @@ void cuFileHandleDeregister(void* handle) { delete static_cast<int*>(handle); }
 
 ssize_t cuFileRead(void* handle, void* base, size_t size, off_t offset, off_t skip) {
   const int file = *static_cast<int*>(handle);
-  return has_mode(file, S_IXGRP) ? -5011 : pread(file, static_cast<char*>(base) + skip, size, offset);
+  return has_mode(file, S_IXGRP) ? -5011
+                                 : pread(file, static_cast<char*>(base) + skip, size, offset);
 }
 
 ssize_t cuFileWrite(void* handle, const void* base, size_t size, off_t offset, off_t skip) {

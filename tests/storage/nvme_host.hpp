@@ -15,8 +15,9 @@ inline storage::nvme::Command nvme_command(storage::nvme::Opcode opcode, std::ui
   return command;
 }
 
-inline storage::Action join(storage::CommandQueue& queue, std::uint16_t id, std::uint16_t controller,
-                            std::string_view subsystem, std::string_view host) {
+inline storage::Action join(storage::CommandQueue& queue, std::uint16_t id,
+                            std::uint16_t controller, std::string_view subsystem,
+                            std::string_view host) {
   namespace nvme = storage::nvme;
   nvme::Command command{};
   nvme::command::kQueue.set(command, id);
@@ -29,10 +30,11 @@ inline storage::Action join(storage::CommandQueue& queue, std::uint16_t id, std:
 }
 
 /// Connects queue 0, enables the controller, and connects queue 1.
-inline bool attach(storage::CommandQueue& admin, storage::CommandQueue& io, std::string_view subsystem,
-                   std::string_view host) {
+inline bool attach(storage::CommandQueue& admin, storage::CommandQueue& io,
+                   std::string_view subsystem, std::string_view host) {
   namespace nvme = storage::nvme;
-  const auto controller = static_cast<std::uint16_t>(join(admin, 0, nvme::kAnyController, subsystem, host).result);
+  const auto controller =
+      static_cast<std::uint16_t>(join(admin, 0, nvme::kAnyController, subsystem, host).result);
   nvme::Command enable = nvme_command(nvme::kFabrics, 0);
   nvme::command::kWord11.set(enable, nvme::kConfiguration);
   nvme::command::kPropertyValue.set(enable, 1);

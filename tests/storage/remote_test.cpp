@@ -24,7 +24,8 @@ class Remote : public testing::Test, public Scene {
     return refusal([&] { serve(); });
   }
 
-  StorageTargetOptions served_{.files = {path_}, .listen = loopback_address(), .settings = options_.settings};
+  StorageTargetOptions served_{
+      .files = {path_}, .listen = loopback_address(), .settings = options_.settings};
 };
 
 TEST_F(Remote, ATargetExposesOnlyItsFilesAndOnlyForReading) {
@@ -41,13 +42,17 @@ TEST_F(Remote, ATargetExposesOnlyItsFilesAndOnlyForReading) {
   EXPECT_THAT(why_not({.nqn = "nqn.other"}), HasSubstr("no subsystem called nqn.other"));
   EXPECT_THAT(why_not({.queues = 129}), HasSubstr("at most 128 queues"));
   const std::string host = target_->address().substr(0, target_->address().find(':'));
-  EXPECT_THAT(refusal([&] { Storage(options_).connect(host); }), HasSubstr("nothing listens on port 4420"));
+  EXPECT_THAT(refusal([&] { Storage(options_).connect(host); }),
+              HasSubstr("nothing listens on port 4420"));
 }
 
-TEST_F(Remote, ATargetListensOnLoopbackWhateverTheSettingsSay) {
+// It takes port 4791 of 127.0.0.1, which other tests may count on.
+using Alone = Remote;
+
+TEST_F(Alone, ATargetListensOnLoopbackWhateverTheSettingsSay) {
   served_.listen = "";
   served_.settings.address = loopback_address();
-  // Another test may have the port, and then the refusal names the address.
+  // Another program may have the port, and then the refusal names the address.
   const std::string refused = why_not_served();
   EXPECT_THAT(target_ ? target_->address() : refused,
               HasSubstr(target_ ? "127.0.0.1:4420" : "cannot listen on 127.0.0.1:"));
@@ -115,7 +120,7 @@ TEST_F(Remote, LongTransfersSurviveLostAndDamagedPackets) {
 TEST_F(Remote, ACommandThatIsNeverAnsweredEndsTheConnection) {
   served_.writable = true;
   serve();
-  options_.settings.timeout = 1s;
+  options_.settings.timeout = 2s;
   const File file = connect({.writable = true});
   const SyncGate gate;
   EXPECT_TRUE(ended(file.flush(), IoStatus::timeout, 0));

@@ -158,11 +158,14 @@ File Scene::open_file(bool writable) {
 
 std::vector<Way> Scene::ways() const {
   using enum MemoryKind;
-  std::vector<Way> all{{Caller::cpu, host},      {Caller::cpu, gpu},    {Caller::batch, host},
-                       {Caller::batch, gpu},     {Caller::stream, gpu}, {Caller::thread, gpu}};
+  std::vector<Way> all{{Caller::cpu, host},  {Caller::cpu, gpu},    {Caller::batch, host},
+                       {Caller::batch, gpu}, {Caller::stream, gpu}, {Caller::thread, gpu}};
   if (setting_.cuda) {
-    all.insert(all.end(), {{Caller::stream, pinned}, {Caller::tile_of_8, gpu}, {Caller::warp, gpu},
-                           {Caller::warp, pinned}, {Caller::block, gpu}});
+    all.insert(all.end(), {{Caller::stream, pinned},
+                           {Caller::tile_of_8, gpu},
+                           {Caller::warp, gpu},
+                           {Caller::warp, pinned},
+                           {Caller::block, gpu}});
   }
   return all;
 }
@@ -205,12 +208,14 @@ std::function<std::vector<IoResult>()> Scene::start(Caller caller, std::vector<I
       return results;
     };
   }
-  std::byte* pinned = rig_->allocate(MemoryKind::pinned, count * (sizeof(IoResult) + sizeof(IoRequest)));
+  std::byte* pinned =
+      rig_->allocate(MemoryKind::pinned, count * (sizeof(IoResult) + sizeof(IoRequest)));
   auto* results = reinterpret_cast<IoResult*>(pinned);
   auto* list = reinterpret_cast<IoRequest*>(results + count);
   std::uninitialized_default_construct_n(results, count);
   std::uninitialized_copy_n(requests.data(), count, list);
-  if (caller != Caller::stream) rig_->start(caller, file_->device(), {list, count}, results, timeout);
+  if (caller != Caller::stream)
+    rig_->start(caller, file_->device(), {list, count}, results, timeout);
   for (std::size_t i = 0; caller == Caller::stream && i < count; ++i) {
     const auto& [file, kind, memory, size, offset] = requests[i];
     const StreamFile ordered = file->on(rig_->stream());

@@ -74,7 +74,8 @@ class Scene {
   /// Returns what waits for the requests, which are all for `file_`.
   std::function<std::vector<IoResult>()> start(Caller caller, std::vector<IoRequest> requests,
                                                Timeout timeout = {});
-  IoResult run(Caller caller, IoKind kind, std::byte* memory, std::uint64_t size, std::uint64_t offset);
+  IoResult run(Caller caller, IoKind kind, std::byte* memory, std::uint64_t size,
+               std::uint64_t offset);
 
   Setting setting_;
   TemporaryFolder folder_;

@@ -51,7 +51,8 @@ TEST_P(Transfers, WriteAtAnyOffsetSizeAndAlignmentAndLeaveTheNeighboursAlone) {
     std::byte* memory = upload(way.memory, source);
     for (const auto [offset, size, skew] : kCuts) {
       SCOPED_TRACE(testing::Message() << way << ": " << size << " bytes at " << offset);
-      ASSERT_TRUE(ended(run(way.caller, IoKind::write, memory + skew, size, offset), IoStatus::ok, size));
+      ASSERT_TRUE(
+          ended(run(way.caller, IoKind::write, memory + skew, size, offset), IoStatus::ok, size));
       std::memcpy(&contents_[offset], &source[skew], size);
       ASSERT_TRUE(same(read_whole(path_), contents_));
     }
@@ -104,7 +105,8 @@ TEST_P(Transfers, AFileThatIsOpenForReadingRefusesWrites) {
   file_ = open_file(false);
   for (const Way& way : ways()) {
     std::byte* memory = upload(way.memory, noise(4096, 2));
-    EXPECT_TRUE(ended(run(way.caller, IoKind::write, memory, 4096, 0), IoStatus::read_only, 0)) << way;
+    EXPECT_TRUE(ended(run(way.caller, IoKind::write, memory, 4096, 0), IoStatus::read_only, 0))
+        << way;
   }
   EXPECT_TRUE(same(read_whole(path_), contents_));
 }
@@ -113,7 +115,8 @@ TEST_P(Transfers, AGraphKeepsStreamOrderAtEveryReplay) {
   constexpr std::size_t kBytes = 70'001;
   std::byte* first = rig_->allocate(MemoryKind::gpu, kBytes);
   std::byte* second = rig_->allocate(MemoryKind::gpu, kBytes);
-  auto* results = reinterpret_cast<IoResult*>(rig_->allocate(MemoryKind::pinned, 3 * sizeof(IoResult)));
+  auto* results =
+      reinterpret_cast<IoResult*>(rig_->allocate(MemoryKind::pinned, 3 * sizeof(IoResult)));
   const auto replay = rig_->capture([&] {
     const StreamFile ordered = file_->on(rig_->stream());
     ordered.read(first, kBytes, 3, &results[0]);
@@ -140,7 +143,8 @@ INSTANTIATE_TEST_SUITE_P(Emulated, Transfers,
                          testing::PrintToStringParamName());
 #if WARPVERBS_HAVE_CUDA
 INSTANTIATE_TEST_SUITE_P(Cuda, Transfers,
-                         testing::Values(Setting{Medium::cached, true}, Setting{Medium::direct, true},
+                         testing::Values(Setting{Medium::cached, true},
+                                         Setting{Medium::direct, true},
                                          Setting{Medium::remote, true}),
                          testing::PrintToStringParamName());
 #endif

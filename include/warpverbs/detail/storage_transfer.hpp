@@ -35,7 +35,8 @@ class IoWait {
     if (waited_ >= timeout_) return false;
     const Word lanes = waited_ < kLongest ? 0 : team.broadcast(acquire(&file.gpu->lane_count));
     if (lanes != 0) serve_queues(team, file.gpu, file.gpu_host, scatter(last_) % lanes);
-    pause_for(static_cast<std::uint32_t>(waited_ / 8 < kLongest ? kShortest + waited_ / 8 : kLongest));
+    pause_for(
+        static_cast<std::uint32_t>(waited_ / 8 < kLongest ? kShortest + waited_ / 8 : kLongest));
     const Word now = team.broadcast(nanoseconds_now());
     waited_ += now > last_ ? now - last_ : 0;  // The GPU's clock can be set back.
     last_ = now;
@@ -116,7 +117,8 @@ WV_HOST_DEVICE WV_OUT_OF_LINE Word transfer_piece(Team team, FileHandle file, Io
   }
   if (team.rank() == 0) {
     release_to_gpu();
-    publish(&file.state->slots[slot], (number + 1) << kSlotShift | (answered ? 0 : kSlotUnanswered));
+    publish(&file.state->slots[slot],
+            (number + 1) << kSlotShift | (answered ? 0 : kSlotUnanswered));
   }
   return answered ? answer & kOutcomeMask : outcome(IoStatus::timeout);
 }
