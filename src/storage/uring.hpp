@@ -6,7 +6,7 @@
 
 #include "storage/piece.hpp"
 
-struct io_uring;
+struct io_uring;  // NOLINT(readability-identifier-naming)
 
 namespace wv::storage {
 

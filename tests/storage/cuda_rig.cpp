@@ -3,7 +3,7 @@
 
 #include "common/cuda.hpp"
 #include "perf/storage_kernel.hpp"
-#include "storage/rig.hpp"
+#include "storage/scene.hpp"
 #include "warpverbs/gpus.hpp"
 
 namespace wv::test {
@@ -48,11 +48,22 @@ class CudaRig final : public StorageRig {
   std::vector<Owned<void*>> memory_;
 };
 
-}  // namespace
-
 std::unique_ptr<StorageRig> make_cuda_rig() {
   if (const std::string why = survey_gpus().why_none; !why.empty()) throw Error(why);
   return std::make_unique<CudaRig>();
 }
 
+INSTANTIATE_TEST_SUITE_P(Cuda, Transfers,
+                         testing::Values(Setting{Medium::cached, make_cuda_rig},
+                                         Setting{Medium::direct, make_cuda_rig},
+                                         Setting{Medium::remote, make_cuda_rig}),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cuda, Faults,
+                         testing::Values(Setting{Medium::cached, make_cuda_rig},
+                                         Setting{Medium::remote, make_cuda_rig}),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cuda, LostTarget, testing::Values(Setting{Medium::remote, make_cuda_rig}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
 }  // namespace wv::test

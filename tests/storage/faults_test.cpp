@@ -16,7 +16,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using testing::HasSubstr;
-using Faults = SceneTest;
 
 constexpr IoRequest kFlush{nullptr, IoKind::flush};
 
@@ -157,8 +156,6 @@ TEST_P(Faults, AKernelFindsAClosedFileClosedThoughAnotherHasOpened) {
   }
 }
 
-using LostTarget = SceneTest;
-
 TEST_P(LostTarget, IsReportedToEveryCaller) {
   target_.reset();
   for (const Way& way : ways()) {
@@ -185,14 +182,6 @@ INSTANTIATE_TEST_SUITE_P(Emulated, Faults,
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emulated, LostTarget, testing::Values(Setting{Medium::remote}),
                          testing::PrintToStringParamName());
-#if WARPVERBS_HAVE_CUDA
-INSTANTIATE_TEST_SUITE_P(Cuda, Faults,
-                         testing::Values(Setting{Medium::cached, true},
-                                         Setting{Medium::remote, true}),
-                         testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Cuda, LostTarget, testing::Values(Setting{Medium::remote, true}),
-                         testing::PrintToStringParamName());
-#endif
 
 class Mounted : public testing::Test, public Scene {};
 

@@ -38,7 +38,5 @@ class StorageRig {
 };
 
 std::unique_ptr<StorageRig> make_emulated_rig(const std::string& cufile_library);
-/// Throws `Error` if no GPU is usable.
-std::unique_ptr<StorageRig> make_cuda_rig();
 
 }  // namespace wv::test

@@ -129,9 +129,7 @@ Scene::Scene() {
 bool Scene::open(const Setting& setting, const std::string& cufile_library) {
   setting_ = setting;
   try {
-#if WARPVERBS_HAVE_CUDA
-    if (setting.cuda) rig_ = make_cuda_rig();
-#endif
+    if (setting.cuda) rig_ = setting.cuda();
   } catch (const Error& error) {
     skip_unless_required("WARPVERBS_TEST_REQUIRE_GPU", error.what());
     return false;

@@ -45,7 +45,8 @@ enum class Medium : std::uint8_t { cached, threads, direct, remote };
 
 struct Setting {
   Medium medium = Medium::cached;
-  bool cuda = false;
+  /// Null for the emulated GPU. It throws `Error` if no real one is usable.
+  std::unique_ptr<StorageRig> (*cuda)() = nullptr;
 };
 void PrintTo(const Setting& setting, std::ostream* out);
 
@@ -93,5 +94,10 @@ class SceneTest : public testing::TestWithParam<Setting>, public Scene {
  protected:
   void SetUp() override { open(GetParam()); }
 };
+
+// cuda_rig.cpp runs these on a real GPU too.
+using Transfers = SceneTest;
+using Faults = SceneTest;
+using LostTarget = SceneTest;
 
 }  // namespace wv::test

@@ -6,8 +6,6 @@
 namespace wv::test {
 namespace {
 
-using Transfers = SceneTest;
-
 struct Cut {
   std::uint64_t offset;
   std::uint64_t size;
@@ -141,13 +139,6 @@ INSTANTIATE_TEST_SUITE_P(Emulated, Transfers,
                          testing::Values(Setting{Medium::cached}, Setting{Medium::threads},
                                          Setting{Medium::direct}, Setting{Medium::remote}),
                          testing::PrintToStringParamName());
-#if WARPVERBS_HAVE_CUDA
-INSTANTIATE_TEST_SUITE_P(Cuda, Transfers,
-                         testing::Values(Setting{Medium::cached, true},
-                                         Setting{Medium::direct, true},
-                                         Setting{Medium::remote, true}),
-                         testing::PrintToStringParamName());
-#endif
 
 }  // namespace
 }  // namespace wv::test
