@@ -69,7 +69,9 @@ std::string explain(const cm::Reject& reject, const base::SocketAddress& target)
 class Fabric::Doorway final : public nic::Endpoint {
  public:
   explicit Doorway(Fabric& fabric)
-      : Endpoint(fabric.number_prefix_ | wire::kManagementQueue), fabric_(fabric) {}
+      : Endpoint(fabric.number_prefix_ | wire::kManagementQueue),
+        fabric_(fabric),
+        on_loopback_(fabric.ip().is_loopback()) {}
 
   void receive(const link::Arrival& arrival, Time /*now*/) override {
     const auto& [headers, payload, padding] = arrival.packet;
@@ -77,7 +79,7 @@ class Fabric::Doorway final : public nic::Endpoint {
     // As with sockets, what listens on loopback is for this host only.
     if (!arrival.intact || headers.opcode != wire::Opcode::datagram_send_only ||
         headers.key != wire::kManagementQueueKey || payload.size() != letter.datagram.size() ||
-        (fabric_.ip().is_loopback() && !arrival.source.ip.is_loopback())) {
+        (on_loopback_ && !arrival.source.ip.is_loopback())) {
       return;
     }
     std::ranges::copy(payload, letter.datagram.begin());
@@ -91,7 +93,8 @@ class Fabric::Doorway final : public nic::Endpoint {
   void fail(Status /*cause*/) override {}
 
  private:
-  Fabric& fabric_;
+  Fabric& fabric_;  ///< Only its mail lasts as long as the lanes run.
+  const bool on_loopback_;
 };
 
 Fabric::Fabric(const Settings& settings, Listener listener)

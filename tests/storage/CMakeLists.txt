@@ -1,4 +1,5 @@
 add_library(mock_cufile MODULE mock_cufile.cpp)
+target_compile_options(mock_cufile PRIVATE -fno-sanitize=all)  # Like the real one.
 set_target_properties(mock_cufile PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
 # The suites that begin with Cuda are the others' twins on a real GPU.
