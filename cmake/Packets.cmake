@@ -25,10 +25,7 @@ function(wv_precompile_packets target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 wv_precompile_packets(wv_packets)
-
-add_library(warpverbs_packets INTERFACE)
-target_link_libraries(warpverbs_packets INTERFACE warpverbs $<LINK_ONLY:wv_packets>)
-add_library(warpverbs::packets ALIAS warpverbs_packets)
+wv_feature(packets)
 
 # For kernels that are slow to compile and run where they were built. Of the default architectures,
 # a machine with a GPU gets only its machine code, and any other only the PTX.

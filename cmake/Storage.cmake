@@ -10,10 +10,7 @@ endif()
 # One translation unit compiles far sooner.
 set_target_properties(wv_storage PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(wv_storage PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
-
-add_library(warpverbs_storage INTERFACE)
-target_link_libraries(warpverbs_storage INTERFACE warpverbs $<LINK_ONLY:wv_storage>)
-add_library(warpverbs::storage ALIAS warpverbs_storage)
+wv_feature(storage)
 
 find_path(URING_INCLUDE_DIR liburing.h)
 find_library(URING_LIBRARY uring)
@@ -40,12 +37,11 @@ if(WARPVERBS_HAVE_CUDA)
   # `perf` and the tests both run lists of requests in a kernel.
   add_library(wv_storage_requests STATIC EXCLUDE_FROM_ALL cli/perf/storage_kernel.cu)
   target_include_directories(wv_storage_requests PUBLIC cli)
-  target_link_libraries(wv_storage_requests PUBLIC warpverbs CUDA::cudart_static)
+  target_link_libraries(wv_storage_requests PUBLIC wv_headers CUDA::cudart_static)
 endif()
 
 if(TARGET warpverbs_cli)
-  target_link_libraries(warpverbs_cli PRIVATE warpverbs::storage
-                                              $<TARGET_NAME_IF_EXISTS:wv_storage_requests>)
+  target_link_libraries(warpverbs_cli PRIVATE wv_storage $<TARGET_NAME_IF_EXISTS:wv_storage_requests>)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL AND WARPVERBS_HAVE_CUDA)

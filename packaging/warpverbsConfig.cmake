@@ -1,4 +1,5 @@
-# find_package(warpverbs) gives warpverbs::warpverbs, and with COMPONENTS mpi also warpverbs::mpi.
+# find_package(warpverbs) gives warpverbs::warpverbs, ::storage and, if it was built, ::packets.
+# warpverbs::mpi needs COMPONENTS mpi.
 include(${CMAKE_CURRENT_LIST_DIR}/library.cmake)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Later ones pass C++20 on to CUDA sources.
   set_target_properties(warpverbs::warpverbs PROPERTIES INTERFACE_COMPILE_OPTIONS
@@ -7,8 +8,11 @@ endif()
 
 foreach(warpverbs_component IN LISTS warpverbs_FIND_COMPONENTS)
   set(warpverbs_lack "")
-  if(NOT warpverbs_component STREQUAL "mpi")
-    set(warpverbs_lack "There is no component '${warpverbs_component}'. The only one is mpi.")
+  if(TARGET warpverbs::${warpverbs_component})
+  elseif(warpverbs_component STREQUAL "packets")
+    set(warpverbs_lack "This warpverbs was built without libpcap-dev. Install it, and build again.")
+  elseif(NOT warpverbs_component STREQUAL "mpi")
+    set(warpverbs_lack "There is no component '${warpverbs_component}', only mpi, packets and storage.")
   elseif(NOT EXISTS ${CMAKE_CURRENT_LIST_DIR}/mpi.cmake)
     set(warpverbs_lack "This warpverbs was built without MPI. Install yours, and build it again.")
   else()

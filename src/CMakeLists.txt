@@ -102,6 +102,15 @@ function(wv_publish)
   endforeach()
 endfunction()
 
+# wv_feature(NAME) publishes the layer wv_NAME, and gives users warpverbs::NAME to link for it.
+function(wv_feature name)
+  wv_publish(wv_${name})
+  add_library(warpverbs_${name} INTERFACE)
+  add_library(warpverbs::${name} ALIAS warpverbs_${name})
+  target_link_libraries(warpverbs_${name} INTERFACE warpverbs)
+  set_target_properties(warpverbs_${name} PROPERTIES EXPORT_NAME ${name})
+endfunction()
+
 wv_publish(wv_base wv_cuda wv_api wv_world)
 target_include_directories(warpverbs INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(warpverbs INTERFACE cxx_std_20)

@@ -12,5 +12,5 @@ else()
   set_source_files_properties(workers.cu PROPERTIES LANGUAGE CXX)
 endif()
 
-target_link_libraries(warpverbs_cli PRIVATE packets_command packets_workers warpverbs::packets)
+target_link_libraries(warpverbs_cli PRIVATE packets_command packets_workers wv_packets)
 target_compile_definitions(warpverbs_cli PRIVATE WARPVERBS_HAVE_PACKETS=1)

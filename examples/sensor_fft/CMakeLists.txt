@@ -1,7 +1,6 @@
 add_executable(sensor_fft sensor_fft.cu)
 target_include_directories(sensor_fft PRIVATE ..)
 target_link_libraries(sensor_fft PRIVATE warpverbs::packets Threads::Threads)
-target_link_options(sensor_fft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-lto>)
 if(WARPVERBS_HAVE_CUDA)
   target_link_libraries(sensor_fft PRIVATE CUDA::cudart_static)
   wv_one_architecture(sensor_fft)
