@@ -65,13 +65,19 @@ check_linux_target() {
 }
 
 use_our_target() {
-	local where=(-t rdma -a "$our_target" -s 4420 -I "$host_id") disks
+	local where=(-t rdma -a "$our_target" -s 4420 -I "$host_id") found disk disks=()
 	if nvme connect "${where[@]}" -n $our_name -q $host_name-not 2>/dev/null; then
 		fail "a host that is not allowed got in"
 	fi
 	[[ $(nvme discover "${where[@]}" -q $host_name) == *"$our_name"* ]] || fail "nvme discover"
 	nvme connect "${where[@]}" -n $our_name -q $host_name || fail "nvme connect"
-	until disks=(/dev/nvme*n[12]) && ((${#disks[@]} == 2)); do sleep 0.2; done
+	until found=(/dev/nvme*n[12]) && ((${#found[@]} == 2)); do sleep 0.2; done
+	# Linux scans namespaces in parallel, and numbers the devices as they come.
+	for disk in "${found[@]}"; do
+		until [[ -e /sys/block/${disk#/dev/}/nsid ]]; do sleep 0.2; done
+		disks[$(<"/sys/block/${disk#/dev/}/nsid") - 1]=$disk
+	done
+	echo "namespaces 1 and 2 are ${disks[*]}"
 	cmp "${disks[0]}" "$1/before" || fail "reading our target"
 	dd if="$1/after" of="${disks[0]}" bs=1M oflag=direct conv=fsync status=none || fail "writing"
 	dd if="${disks[0]}" bs=1M iflag=direct status=none | cmp - "$1/after" || fail "reading back"
