@@ -14,5 +14,5 @@ if(WARPVERBS_HAVE_CUDA AND TARGET warpverbs::mpi)
            COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/code_test.py ${CMAKE_COMMAND}
                    "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}" -DCMAKE_CUDA_ARCHITECTURES=75-virtual
                    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER})
-  set_tests_properties(docs.code PROPERTIES TIMEOUT 300 LABELS docs)
+  set_tests_properties(docs.code PROPERTIES TIMEOUT 300 LABELS "docs;compiles")
 endif()

@@ -11,3 +11,4 @@ foreach(suite Project Exports Command Deb)
   set_tests_properties(install.${suite} PROPERTIES TIMEOUT 300 LABELS install SKIP_RETURN_CODE 77
                        RESOURCE_LOCK manifest)
 endforeach()
+set_property(TEST install.Project APPEND PROPERTY LABELS compiles)
