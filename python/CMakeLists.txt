@@ -10,7 +10,8 @@ nanobind_add_module(wv_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN warpverb
 get_target_property(nanobind_library wv_python LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)
 target_link_libraries(wv_python PRIVATE warpverbs ${CMAKE_DL_LIBS})
-target_compile_definitions(wv_python PRIVATE WARPVERBS_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(wv_python PRIVATE WARPVERBS_VERSION="${PROJECT_VERSION}"
+                           WARPVERBS_HAVE_PACKETS=$<TARGET_EXISTS:wv_packets>)
 target_compile_options(wv_python PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # With an RPATH, unlike a RUNPATH, the interpreter's own counts too. Conda's then supplies the
 # libstdc++ that its PyTorch needs, whichever is imported first.

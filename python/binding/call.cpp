@@ -115,6 +115,18 @@ void Call::require(Status status) const {
   raise_status(status);
 }
 
+bool Call::run_in_slices(double seconds, const std::function<bool(Timeout)>& wait) {
+  constexpr double kSlice = 0.02;
+  return run([&] {
+    const Clock::time_point start = Clock::now();
+    for (double left = seconds; !wait(Timeout::seconds(std::min(left, kSlice)));) {
+      left = seconds - std::chrono::duration<double>(Clock::now() - start).count();
+      if (left <= 0 || Interruption::is_requested()) return false;
+    }
+    return true;
+  });
+}
+
 bool Call::wait_until(const std::function<bool()>& done, double seconds) {
   if (first_wait_ == Clock::time_point()) first_wait_ = Clock::now();
   for (const Clock::time_point start = Clock::now(); !done(); lock()) {

@@ -3,13 +3,17 @@
 #include <array>
 #include <chrono>
 #include <functional>
+#include <future>
+#include <limits>
 #include <optional>
 #include <span>
+#include <thread>
 #include <type_traits>
 
 #include "resource.hpp"
 #include "warpverbs/error.hpp"
 #include "warpverbs/interruption.hpp"
+#include "warpverbs/timeout.hpp"
 
 namespace wv::python {
 
@@ -55,6 +59,24 @@ class Call {
     } else {
       return guarded(body);
     }
+  }
+
+  /// For a wait that cannot be interrupted but can be repeated. `wait(timeout)` returns whether it
+  /// is over, and so does this, after `seconds` at most.
+  bool run_in_slices(double seconds, const std::function<bool(Timeout)>& wait);
+
+  /// For a call that can be neither. It runs on a thread of its own, which an interruption leaves
+  /// behind, so `body` must own all that it uses.
+  template <class Body>
+  auto run_aside(Body body) {
+    std::packaged_task task(std::move(body));
+    auto result = task.get_future();
+    std::thread(std::move(task)).detach();
+    run_in_slices(std::numeric_limits<double>::infinity(), [&result](Timeout slice) {
+      return result.wait_for(std::chrono::nanoseconds(slice.nanoseconds_or(0))) ==
+             std::future_status::ready;
+    });
+    return result.get();
   }
 
   /// Raises for anything but `ok`.

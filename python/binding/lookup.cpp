@@ -17,10 +17,11 @@ Family family_of(nb::handle type) {
   for (const auto& [other, family] : known) {
     if (other.is(type)) return family;
   }
-  const nb::str text = nb::type_name(type);
+  const nb::str text = nb::str("{}.{}").format(type.attr("__module__"), type.attr("__name__"));
   const std::string_view name = text.c_str();
   Family family = Family::other;
-  if (name == "numpy.ndarray" || name == "bytes" || name == "bytearray") family = Family::buffer;
+  if (name == "numpy.ndarray" || name == "builtins.bytes" || name == "builtins.bytearray")
+    family = Family::buffer;
   if (name == "torch.Tensor" || name == "torch.nn.parameter.Parameter") family = Family::tensor;
   if (name == "cupy.ndarray") family = Family::cupy;
   if (family != Family::other) known.emplace_back(nb::borrow(type), family);

@@ -2,6 +2,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/shared_ptr.h>
 
+#include <bit>
 #include <cstring>
 #include <string>
 
@@ -122,6 +123,18 @@ void bind_remote_span(nb::module_& module) {
 Memory keep(std::uint64_t address, std::uint64_t size, nb::object array) {
   return {Span(address, size, 0, MemoryKind::host), RemoteSpan().subspan(1),
           adopt(std::make_shared<RegionObject>(nullptr, std::move(array)))};
+}
+
+Memory borrow_pinned(Call& call, int gpu, std::size_t size) {
+  static auto& spare = *new std::multimap<std::size_t, void*>;
+  using Block = std::pair<std::size_t, void*>;
+  const std::size_t room = std::bit_ceil(std::max<std::size_t>(size, 4096));
+  const auto found = spare.extract(room);
+  auto* block = new Block(room, found ? found.mapped() : allocate_pinned(call, gpu, room));
+  return keep(reinterpret_cast<std::uint64_t>(block->second), size,
+              nb::capsule(block, [](void* unused) noexcept {
+                spare.insert(*std::unique_ptr<Block>(static_cast<Block*>(unused)));
+              }));
 }
 
 void RegionObject::forget() {

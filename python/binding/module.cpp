@@ -18,4 +18,6 @@ NB_MODULE(_core, module) {
   bind_sequence(module);
   bind_collectives(module);
   bind_pages(module);
+  bind_storage(module);
+  bind_packets(module);
 }

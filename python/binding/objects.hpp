@@ -111,6 +111,8 @@ struct CounterObject final : Resource {
 
 /// Keeps an array alive without registering it.
 Memory keep(std::uint64_t address, std::uint64_t size, nb::object array);
+/// Pinned memory, from blocks of a power of two that are used again.
+Memory borrow_pinned(Call& call, int gpu, std::size_t size);
 
 void bind_memory(nb::module_& module);
 void bind_lookup(nb::module_& module);
@@ -120,6 +122,8 @@ void bind_sequence(nb::module_& module);
 void bind_counter(nb::module_& module);
 void bind_collectives(nb::module_& module);
 void bind_pages(nb::module_& module);
+void bind_storage(nb::module_& module);
+void bind_packets(nb::module_& module);
 
 template <class T>
 nb::bytes bytes_of(const T& value) {

@@ -1,5 +1,4 @@
 // Paged transfers.
-#include <bit>
 #include <cstring>
 #include <string>
 
@@ -7,19 +6,6 @@
 
 namespace wv::python {
 namespace {
-
-/// Pinned memory, in blocks of a power of two that are used again.
-Memory borrow_pinned(Call& call, int gpu, std::size_t size) {
-  static auto& spare = *new std::multimap<std::size_t, void*>;
-  using Block = std::pair<std::size_t, void*>;
-  const std::size_t room = std::bit_ceil(std::max<std::size_t>(size, 4096));
-  const auto found = spare.extract(room);
-  auto* block = new Block(room, found ? found.mapped() : allocate_pinned(call, gpu, room));
-  return keep(reinterpret_cast<std::uint64_t>(block->second), size,
-              nb::capsule(block, [](void* unused) noexcept {
-                spare.insert(*std::unique_ptr<Block>(static_cast<Block*>(unused)));
-              }));
-}
 
 /// Page numbers where they will be read: by the stream, or else by this thread.
 class Indices {

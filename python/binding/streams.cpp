@@ -48,6 +48,7 @@ constinit struct {
   Function<int, const char**> error_text{"cuGetErrorString"};
   Function<void*, int, std::uint64_t> pointer_attribute{"cuPointerGetAttribute"};
   Function<void**, int> retain_context{"cuDevicePrimaryCtxRetain"};
+  Function<int*> current_gpu{"cuCtxGetDevice"};
   Function<void*> push_context{"cuCtxPushCurrent_v2"};
   Function<void**> pop_context{"cuCtxPopCurrent_v2"};
   Function<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
@@ -211,6 +212,10 @@ void bind_streams(nb::module_& module) {
         synchronize(call, Stream(stream));
       },
       nb::arg("stream"), nb::arg("for_whom") = nb::none());
+  module.def("current_gpu", [] {
+    int gpu = 0;  // Without a context yet, the library takes the first too.
+    return driver.current_gpu(&gpu) == 0 ? gpu : 0;
+  });
   module.def("gpu_of", [](std::uint64_t address) {
     int gpu = -1;
     return driver.pointer_attribute(&gpu, kPointerOrdinal, address) == 0 ? gpu : -1;

@@ -20,8 +20,10 @@ from ._group import QueueGroup, StreamQueueGroup
 from ._kernels import get_include, get_library_dir, nvcc_options
 from ._memory import Access, Region, Window
 from ._nic import Nic, NicInfo
+from ._packets import Packet, PacketPort, PacketPortInfo, PacketReceiver, PacketSender
 from ._queue import DeferredQueue, Queue, QueueInfo, QueueOptions
 from ._sequence import Sequence, Steps, StreamQueue
+from ._storage import File, FileInfo, IoBatch, Storage, StreamFile, StreamRequest
 from ._world import World
 
 __version__ = _core.version
@@ -32,8 +34,16 @@ __all__ = [
     "Counter",
     "DeferredQueue",
     "Error",
+    "File",
+    "FileInfo",
+    "IoBatch",
     "Nic",
     "NicInfo",
+    "Packet",
+    "PacketPort",
+    "PacketPortInfo",
+    "PacketReceiver",
+    "PacketSender",
     "Queue",
     "QueueGroup",
     "QueueInfo",
@@ -45,8 +55,11 @@ __all__ = [
     "Sequence",
     "Span",
     "Steps",
+    "Storage",
+    "StreamFile",
     "StreamQueue",
     "StreamQueueGroup",
+    "StreamRequest",
     "Ticket",
     "TimeoutError",
     "Window",

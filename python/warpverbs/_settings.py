@@ -17,3 +17,15 @@ def as_text(settings: Mapping[str, Setting]) -> dict[str, str]:
         for name, value in settings.items()
         if value is not None
     }
+
+
+def choose(name: str, value: str, choices: tuple[str, ...]) -> int:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return choices.index(value)
+
+
+def path_bytes(path: str | os.PathLike[str]) -> bytes:
+    if b"\0" in (encoded := os.fsencode(path)):
+        raise ValueError(f"{path!r} has a null character")
+    return encoded

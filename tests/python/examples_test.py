@@ -47,6 +47,13 @@ def test_the_cache_goes_on_after_a_restart(torch, victim):
         assert says("decode", "by pull are right")
 
 
+def test_the_checkpoint_is_loaded(torch):
+    pytest.importorskip("safetensors")
+    output = torchrun(EXAMPLES / "checkpoint.py")
+    print(output)
+    assert output.count(f"on {place(torch)}") == output.count("are right") == 2
+
+
 def test_ddp_trains_under_the_drop_in(torch):
     output = torchrun(
         *["--no-python", "sh", "-c", 'NCCL_HOSTID=host$RANK exec "$@"', "sh"],

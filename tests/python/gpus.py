@@ -48,7 +48,7 @@ def open_any(folder):
     includes = [wv.get_include(), ROOT / "src", ROOT / "tests", cuda_include()]
     library = folder / "libcuda.so.1"
     run(
-        *["c++", "-std=c++20", "-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"],
+        *["c++", "-std=c++20", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"],
         *[f"-I{path}" for path in includes],
         *[HERE / "emulated_driver.cpp", "-o", library],
     )
