@@ -91,9 +91,7 @@ def main() -> None:
                 if not alike or not torch.equal(bytes_of(tensor), bytes_of(wanted)):
                     raise SystemExit(f"{name} is wrong")
     mib = sum(tensor.nbytes for tensor in tensors.values()) / 2**20
-    print(
-        f"rank {rank}: {len(tensors)} tensors on {device}, {mib:.0f} MiB in {seconds:.2f} s, are right"
-    )
+    print(f"{len(tensors)} tensors on {device}, {mib:.0f} MiB in {seconds:.2f} s, are right")
 
 
 if __name__ == "__main__":

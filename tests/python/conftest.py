@@ -13,13 +13,18 @@ os.environ["WARPVERBS_LANES"] = "2"
 os.environ["WARPVERBS_PATH"] = "roce"
 os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
 os.environ.pop("WARPVERBS_ADDRESS", None)
+STDERR = pytest.StashKey[int]()
+
+
+def pytest_configure(config):
+    config.stash[STDERR] = os.dup(2)  # Before it is captured.
 
 
 @pytest.fixture(autouse=True)
-def watchdog():
+def watchdog(pytestconfig):
     """Tests of waits give them an hour, so one that does not end shows as a hang, ended here."""
     limit = float(os.environ.get("WARPVERBS_TEST_LIMIT", "200"))
-    faulthandler.dump_traceback_later(limit, exit=True, file=2)
+    faulthandler.dump_traceback_later(limit, exit=True, file=pytestconfig.stash[STDERR])
     yield
     faulthandler.cancel_dump_traceback_later()
 

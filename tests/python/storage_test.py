@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import warpverbs as wv
-from support import HOUR, random_bytes
+from support import random_bytes
 
 SIZE = 5_000_000
 
 
 @pytest.fixture
 def storage():
-    with wv.Storage(connect_timeout=HOUR) as made:
+    with wv.Storage() as made:
         yield made
 
 
@@ -72,11 +72,11 @@ def test_bad_input_is_refused_by_name(storage, path):
 
 def test_a_remote_namespace(storage, tmp_path):
     random_bytes(1 << 20).tofile(path := tmp_path / "served")
-    command = [sys.executable, "-m", "warpverbs", "serve", "--listen", "127.0.0.1", path]
+    command = [sys.executable, "-m", "warpverbs", "serve", "--listen", "127.0.8.1", path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as target:
         try:
             target.stdout.readline()
-            storage.connect("127.0.0.1").read(part := np.zeros(5000, np.uint8), 7)
+            storage.connect("127.0.8.1").read(part := np.zeros(5000, np.uint8), 7)
             storage.close()
         finally:
             target.terminate()
