@@ -13,6 +13,7 @@ os.environ["WARPVERBS_LANES"] = "2"
 os.environ["WARPVERBS_PATH"] = "roce"
 os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
 os.environ.pop("WARPVERBS_ADDRESS", None)
+os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # Streams of one process wait for each other.
 STDERR = pytest.StashKey[int]()
 
 
