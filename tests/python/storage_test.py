@@ -73,9 +73,9 @@ def test_bad_input_is_refused_by_name(storage, path):
 def test_a_remote_namespace(storage, tmp_path):
     random_bytes(1 << 20).tofile(path := tmp_path / "served")
     command = [sys.executable, "-m", "warpverbs", "serve", "--listen", "127.0.8.1", path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as target:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as target:
         try:
-            target.stdout.readline()
+            assert any("serving" in line for line in target.stderr)
             storage.connect("127.0.8.1").read(part := np.zeros(5000, np.uint8), 7)
             storage.close()
         finally:
