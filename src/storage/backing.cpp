@@ -37,7 +37,8 @@ class Backing::Turn {
     const auto wide =
         static_cast<std::uint32_t>(round_up(piece.offset + size, shape.block) - first);
     std::byte* memory = piece.memory;
-    if (wide != size || reinterpret_cast<std::uintptr_t>(memory) % shape.memory_alignment != 0) {
+    if (wide != size || reinterpret_cast<std::uintptr_t>(memory) % shape.memory_alignment != 0 ||
+        would_overrun(piece)) {
       if (used_ + wide > desk_.pages.get_deleter().size) finish();
       memory = desk_.scratch(used_ + wide);
       if (memory == nullptr) return conclude(piece, {0, IoStatus::io_error, shape.route, ENOMEM});
@@ -72,6 +73,15 @@ class Backing::Turn {
   }
 
  private:
+  bool is_direct() const { return backing_.shape_.memory_alignment > 1; }
+
+  /// O_DIRECT may fill all of the memory, though the file ends sooner.
+  bool would_overrun(const Piece& piece) {
+    if (piece.kind != IoKind::read || !is_direct()) return false;
+    if (!file_size_) file_size_ = backing_.size();
+    return piece.offset + piece.size > *file_size_;
+  }
+
   Backing& backing_;
   Desk& desk_;
   std::array<Piece, kPiecesPerTurn> aligned_;
@@ -79,6 +89,7 @@ class Backing::Turn {
   std::size_t count_ = 0;
   std::size_t used_ = 0;
   bool writes_ = false;
+  std::optional<std::uint64_t> file_size_;
 };
 
 std::shared_lock<std::shared_mutex> Backing::share_for_writing() {

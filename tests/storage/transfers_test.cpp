@@ -86,7 +86,8 @@ TEST_P(Transfers, TheEndOfTheFileGivesTheExactCount) {
   EXPECT_EQ(file_->size(), kSize);
   const Bytes before = noise(2 * kSize, 2);
   for (const Way& way : ways()) {
-    for (const std::uint64_t offset : {std::uint64_t{5}, kSize - 1, kSize, kMaxIoOffset}) {
+    for (const std::uint64_t offset :
+         std::to_array<std::uint64_t>({5, 5 * kPiece, kSize - 1, kSize, kMaxIoOffset})) {
       SCOPED_TRACE(testing::Message() << way << " at " << offset);
       std::byte* memory = upload(way.memory, before);
       const std::uint64_t left = kSize - std::min<std::uint64_t>(kSize, offset);
