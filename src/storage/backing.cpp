@@ -66,6 +66,10 @@ class Backing::Turn {
       if (piece->kind == IoKind::read && ran.memory != piece->memory) {
         std::memcpy(piece->memory, ran.memory + skipped, result.bytes);
       }
+      // O_DIRECT refuses a write that a size limit has cut to part of a block.
+      if (piece->kind == IoKind::write && is_direct() && result.code == EINVAL) {
+        result = backing_.write_alone(desk_, *piece);
+      }
       conclude(*piece, result);
     }
     count_ = used_ = 0;
@@ -97,6 +101,12 @@ std::shared_lock<std::shared_mutex> Backing::share_for_writing() {
   return std::shared_lock(writers_);
 }
 
+IoResult Backing::write_alone(Desk& desk, const Piece& piece) {
+  const std::lock_guard in_turn(turnstile_);
+  const std::lock_guard alone(writers_);
+  return write_unaligned(desk, piece);
+}
+
 void Backing::run(Desk& desk, std::span<Piece> pieces) {
   Turn turn(*this, desk);
   for (Piece& piece : pieces) {
@@ -111,9 +121,7 @@ void Backing::run(Desk& desk, std::span<Piece> pieces) {
       conclude(piece, {0, IoStatus::ok, shape_.route});
     } else if (writes && (piece.offset | size) % shape_.block != 0) {
       turn.finish();
-      const std::lock_guard in_turn(turnstile_);
-      const std::lock_guard alone(writers_);
-      conclude(piece, write_unaligned(desk, {piece.kind, piece.memory, size, piece.offset}));
+      conclude(piece, write_alone(desk, {piece.kind, piece.memory, size, piece.offset}));
     } else {
       turn.add(piece, size);
     }

@@ -61,6 +61,8 @@ class Backing {
  private:
   class Turn;
 
+  IoResult write_alone(Desk& desk, const Piece& piece);
+
   /// A result may be `ok` with fewer bytes than were asked for, at the end of the file.
   virtual void run_aligned(Desk& desk, std::span<Piece> pieces) = 0;
   virtual IoResult write_unaligned(Desk& desk, const Piece& piece) = 0;

@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -96,6 +97,20 @@ TEST_F(Local, DirectIsUsedExactlyWhereTheFileSystemTakesIt) {
   const FileInfo refused = storage_->open("/proc/self/status", {.direct = true}).info();
   EXPECT_FALSE(refused.direct);
   EXPECT_THAT(refused.reason, HasSubstr("O_DIRECT"));
+}
+
+TEST_F(Local, ADirectWriteThatASizeLimitCutsInsideABlockGivesTheExactCount) {
+  constexpr std::size_t kRoom = 10'000;
+  open({});
+  const File made = storage_->open(folder_ / "new", {FileMode::create, true});
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+  const rlimit low{kRoom, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &low), 0);
+  const IoResult result = made.write(contents_.data(), kPiece, 0);
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
+  EXPECT_TRUE(ended(result, IoStatus::no_space, kRoom));
+  EXPECT_TRUE(same(read_whole(folder_ / "new"), std::span(contents_).first(kRoom)));
 }
 
 TEST_F(Local, CreatingKeepsWhatIsThereAndAWriteExtendsTheFileExactly) {
