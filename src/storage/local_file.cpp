@@ -143,10 +143,11 @@ FileInfo LocalFile::info() const {
 }
 
 IoResult LocalFile::flush() {
-  if (!shape_.writable) return {0, IoStatus::ok, shape_.route};
   // Linux reports a failed write-back once, so only one thread asks, and the answer is kept.
   const std::lock_guard lock(flushing_);
   if (flush_error_ == 0) flush_error_ = sync_data(buffered_.get());
+  // A file system that takes no writes may take no flush either.
+  if (!shape_.writable && (flush_error_ == EINVAL || flush_error_ == EROFS)) flush_error_ = 0;
   if (flush_error_ == 0 && folder_) {
     if (::fsync(folder_.get()) != 0 && errno != EINVAL) flush_error_ = errno;
     folder_ = {};

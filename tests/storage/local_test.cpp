@@ -113,6 +113,14 @@ TEST_F(Local, ADirectWriteThatASizeLimitCutsInsideABlockGivesTheExactCount) {
   EXPECT_TRUE(same(read_whole(folder_ / "new"), std::span(contents_).first(kRoom)));
 }
 
+TEST_F(Local, AFileThatIsOpenForReadingFlushesWhatOthersWrote) {
+  open({});
+  EXPECT_TRUE(ended(storage_->open("/proc/self/status").flush(), IoStatus::ok, 0));
+  const SyncGate gate;
+  SyncGate::open(EIO);
+  EXPECT_TRUE(ended(open_file(false).flush(), IoStatus::io_error, 0));
+}
+
 TEST_F(Local, CreatingKeepsWhatIsThereAndAWriteExtendsTheFileExactly) {
   open({});
   EXPECT_EQ(storage_->open(path_, {FileMode::create}).size(), kSize);
