@@ -95,8 +95,11 @@ IoResult Exports::flush_all() {
 nvme::Status Exports::write(Desk& desk, const Action& action, std::byte* data) {
   LocalFile& file = *files_[action.space];
   const std::uint64_t inside = subsystem_.namespaces[action.space].size - action.offset;
+  const std::uint64_t on_disk = file.size();
+  // If the file has shrunk, this would leave a hole where its data was, which reads as zeros.
+  if (on_disk < action.offset) return nvme::kWriteFault;
   std::uint32_t size = action.size;
-  if (inside < size && file.size() <= action.offset + inside &&
+  if (inside < size && on_disk <= action.offset + inside &&
       std::all_of(data + inside, data + size, [](std::byte byte) { return byte == std::byte{}; })) {
     size = static_cast<std::uint32_t>(inside);
   }

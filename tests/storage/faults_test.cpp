@@ -110,6 +110,9 @@ TEST_P(Faults, AFileThatMayNotGrowGivesTheExactCount) {
 
 TEST_P(Faults, AFileThatHasShrunkIsNeverReadAsZeros) {
   std::filesystem::resize_file(path_, 2 * kPiece + 100);
+  if (target_) {
+    EXPECT_TRUE(ended(file_->write(contents_.data(), 512, 4 * kPiece), IoStatus::io_error, 0));
+  }
   for (const Way& way : ways()) {
     const IoResult result = run(way.caller, IoKind::read, upload(way.memory, contents_), kSize, 0);
     EXPECT_TRUE(target_ ? ended(result, IoStatus::io_error, 2 * kPiece)
