@@ -1,8 +1,11 @@
 #include "storage/exports.hpp"
 
+#include <sys/stat.h>
+
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "base/fail.hpp"
 #include "base/thread.hpp"
@@ -19,10 +22,28 @@ nvme::Status status_of_write(const IoResult& result) {
   return result.status == IoStatus::read_only ? nvme::kWriteProtected : nvme::kWriteFault;
 }
 
+/// A host caches each namespace by itself, so writes to one would not show in its twin.
+void refuse_twins(const std::vector<std::string>& paths) {
+  std::map<std::pair<dev_t, ino_t>, std::string> seen;
+  for (const std::string& path : paths) {
+    struct stat found {};
+    if (::stat(path.c_str(), &found) != 0) continue;  // Opening it says why.
+    const auto [first, is_new] =
+        seen.try_emplace(S_ISBLK(found.st_mode) ? std::pair(found.st_rdev, ino_t{0})
+                                                : std::pair(found.st_dev, found.st_ino),
+                         path);
+    if (!is_new) {
+      base::fail(R"(cannot export "{}" for writing: it is the same file as "{}"; name it once)",
+                 path, first->second);
+    }
+  }
+}
+
 }  // namespace
 
 Exports::Exports(const std::vector<std::string>& paths, Subsystem& subsystem)
     : subsystem_(subsystem) {
+  if (subsystem.writable) refuse_twins(paths);
   // A thread has one command at a time, for which io_uring would gain nothing.
   const FileOptions options{.mode = subsystem.writable ? FileMode::read_write : FileMode::read,
                             .route = IoRoute::threads};

@@ -73,6 +73,10 @@ TEST_F(Remote, WhatCannotBeServedIsRefusedWithTheCause) {
   EXPECT_THAT(why_not_served(), HasSubstr("does not name one host"));
   served_.listen = ":65536";
   EXPECT_THAT(why_not_served(), HasSubstr("from 1 to 65535"));
+  std::filesystem::create_symlink(path_, served_.files.emplace_back(folder_ / "link"));
+  served_.writable = true;
+  EXPECT_THAT(why_not_served(), HasSubstr("the same file"));
+  served_.files.pop_back();
   write_whole(path_, {});
   EXPECT_THAT(why_not_served(), HasSubstr("it is empty"));
   served_.nqn = std::string(224, 'n');
