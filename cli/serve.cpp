@@ -48,8 +48,8 @@ void serve_files(const GivenFlags& given) {
              options.writable ? "writable" : "read-only",
              options.allowed_hosts.empty() ? "any host that can reach it" : "the hosts named");
   int signal = 0;
+  // They stay blocked, since `timeout` sends two and the second must not prevent the flush.
   sigwait(&stops, &signal);
-  pthread_sigmask(SIG_UNBLOCK, &stops, nullptr);  // Another ends a flush that takes too long.
   if (const IoResult flushed = target.flush(); !flushed.ok()) {
     base::fail("cannot flush the files, so writes may be lost: {}", base::error_text(flushed.code));
   }

@@ -68,7 +68,8 @@ class Storage(ProgramTest):
         other = self.folder / "other"
         other.write_bytes(self.contents[:9999] + bytes([self.contents[9999] ^ 1]) + self.contents)
         self.assert_refused(self.warpverbs(*read, str(other)), "offset 5000", "differ")
-        server.send_signal(signal.SIGTERM)
+        for each in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+            server.send_signal(each)  # The second to stop it must not prevent its flush.
         self.assertEqual(self.finish(server).returncode, 0)
 
     def test_serve_lets_in_only_the_hosts_named(self) -> None:
