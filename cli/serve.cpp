@@ -1,6 +1,7 @@
 #include "serve.hpp"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <csignal>
 
@@ -31,6 +32,11 @@ StorageTargetOptions target_options(const GivenFlags& given) {
 
 void serve_files(const GivenFlags& given) {
   const StorageTargetOptions options = target_options(given);
+  // The usual soft limit is too low for the most files that a target takes.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   sigset_t stops;
   sigemptyset(&stops);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import signal
 import subprocess
 import tempfile
@@ -71,6 +72,12 @@ class Storage(ProgramTest):
         for each in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
             server.send_signal(each)  # The second to stop it must not prevent its flush.
         self.assertEqual(self.finish(server).returncode, 0)
+
+    def test_serve_takes_more_files_than_the_soft_limit(self) -> None:
+        usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, usual)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, usual[1]))
+        self.serve(*[str(self.file)] * 64)
 
     def test_serve_lets_in_only_the_hosts_named(self) -> None:
         _, address = self.serve("--allow-host", "nqn.one", "--allow-host", "nqn.two")
