@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <atomic>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -119,6 +121,29 @@ void generate(std::uint64_t size, Use use) {
   }
 }
 
+std::atomic<const char*> temporary_name = nullptr;
+
+int remove_temporary(const char* name) {
+  const int result = ::unlink(name);
+  temporary_name = nullptr;
+  return result;
+}
+
+/// The signals still end the program, unless it was started with them ignored.
+void remove_on_signals(const char* name) {
+  temporary_name = name;
+  for (const int stop : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action {};
+    if (::sigaction(stop, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+    action.sa_handler = [](int signal) {
+      if (const char* path = temporary_name) ::unlink(path);
+      std::signal(signal, SIG_DFL);
+      std::raise(signal);
+    };
+    ::sigaction(stop, &action, nullptr);
+  }
+}
+
 /// The user's file, which is only ever read, or a temporary one.
 class TestFile {
  public:
@@ -142,6 +167,7 @@ class TestFile {
     if (!file_) base::fail("--file: cannot open {}: {}", base::quote(path_), base::error_text());
     if (!is_folder || to_another) return;
     name_.reset(path_.c_str());
+    remove_on_signals(name_.get());
     if (const int error = ::posix_fallocate(file_.get(), 0, static_cast<off_t>(plan.bytes))) {
       base::fail(
           "cannot make a test file of {}: {}; lower --file-size, or give --file another folder",
@@ -156,13 +182,13 @@ class TestFile {
 
   const std::string& path() const { return path_; }
   int descriptor() const { return file_.get(); }
-  /// Once it is open, so that an interrupted run leaves nothing behind.
+  /// Once it is open, so that even a killed run leaves nothing behind.
   void remove_name() { name_.reset(); }
 
  private:
   std::string path_;
   base::FileDescriptor file_;
-  std::unique_ptr<const char, int (*)(const char*)> name_{nullptr, ::unlink};
+  std::unique_ptr<const char, int (*)(const char*)> name_{nullptr, remove_temporary};
 };
 
 class TestMemory {

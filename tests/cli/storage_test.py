@@ -54,6 +54,16 @@ class Storage(ProgramTest):
                 self.assertEqual({row["path"] for row in rows}, {route})
                 self.assertEqual(list(self.folder.iterdir()), [self.file])
 
+    def test_an_interrupted_test_leaves_no_file(self) -> None:
+        self.file.unlink()
+        flags = "storage-read --memory host --file-size 1M --size 1 --target self"  # A slow pass.
+        reader = self.start(["warpverbs", "perf", *flags.split()], TMPDIR=str(self.folder))
+        while reader.poll() is None and not any(f.stat().st_size for f in self.folder.iterdir()):
+            time.sleep(0.005)
+        reader.terminate()
+        self.assertEqual(self.finish(reader).returncode, -signal.SIGTERM)
+        self.assertEqual(list(self.folder.iterdir()), [])
+
     def test_a_users_file_is_read_and_never_written(self) -> None:
         flags = [*SMALL.split(), "--size", "4k", "--verify", "--file", str(self.file)]
         table = self.output_of(self.warpverbs("perf", "storage-read", *flags))
