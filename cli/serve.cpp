@@ -1,6 +1,7 @@
 #include "serve.hpp"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <csignal>
 
@@ -31,6 +32,11 @@ StorageTargetOptions target_options(const GivenFlags& given) {
 
 void serve_files(const GivenFlags& given) {
   const StorageTargetOptions options = target_options(given);
+  // The usual soft limit is too low for the most files that a target takes.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   sigset_t stops;
   sigemptyset(&stops);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
@@ -48,8 +54,8 @@ void serve_files(const GivenFlags& given) {
              options.writable ? "writable" : "read-only",
              options.allowed_hosts.empty() ? "any host that can reach it" : "the hosts named");
   int signal = 0;
+  // They stay blocked, since `timeout` sends two and the second must not prevent the flush.
   sigwait(&stops, &signal);
-  pthread_sigmask(SIG_UNBLOCK, &stops, nullptr);  // Another ends a flush that takes too long.
   if (const IoResult flushed = target.flush(); !flushed.ok()) {
     base::fail("cannot flush the files, so writes may be lost: {}", base::error_text(flushed.code));
   }

@@ -37,7 +37,8 @@ class Backing::Turn {
     const auto wide =
         static_cast<std::uint32_t>(round_up(piece.offset + size, shape.block) - first);
     std::byte* memory = piece.memory;
-    if (wide != size || reinterpret_cast<std::uintptr_t>(memory) % shape.memory_alignment != 0) {
+    if (wide != size || reinterpret_cast<std::uintptr_t>(memory) % shape.memory_alignment != 0 ||
+        would_overrun(piece)) {
       if (used_ + wide > desk_.pages.get_deleter().size) finish();
       memory = desk_.scratch(used_ + wide);
       if (memory == nullptr) return conclude(piece, {0, IoStatus::io_error, shape.route, ENOMEM});
@@ -65,6 +66,10 @@ class Backing::Turn {
       if (piece->kind == IoKind::read && ran.memory != piece->memory) {
         std::memcpy(piece->memory, ran.memory + skipped, result.bytes);
       }
+      // O_DIRECT refuses a write that a size limit has cut to part of a block.
+      if (piece->kind == IoKind::write && is_direct() && result.code == EINVAL) {
+        result = backing_.write_alone(desk_, *piece);
+      }
       conclude(*piece, result);
     }
     count_ = used_ = 0;
@@ -72,6 +77,15 @@ class Backing::Turn {
   }
 
  private:
+  bool is_direct() const { return backing_.shape_.memory_alignment > 1; }
+
+  /// O_DIRECT may fill all of the memory, though the file ends sooner.
+  bool would_overrun(const Piece& piece) {
+    if (piece.kind != IoKind::read || !is_direct()) return false;
+    if (!file_size_) file_size_ = backing_.size();
+    return piece.offset + piece.size > *file_size_;
+  }
+
   Backing& backing_;
   Desk& desk_;
   std::array<Piece, kPiecesPerTurn> aligned_;
@@ -79,11 +93,18 @@ class Backing::Turn {
   std::size_t count_ = 0;
   std::size_t used_ = 0;
   bool writes_ = false;
+  std::optional<std::uint64_t> file_size_;
 };
 
 std::shared_lock<std::shared_mutex> Backing::share_for_writing() {
   const std::lock_guard in_turn(turnstile_);
   return std::shared_lock(writers_);
+}
+
+IoResult Backing::write_alone(Desk& desk, const Piece& piece) {
+  const std::lock_guard in_turn(turnstile_);
+  const std::lock_guard alone(writers_);
+  return write_unaligned(desk, piece);
 }
 
 void Backing::run(Desk& desk, std::span<Piece> pieces) {
@@ -100,9 +121,7 @@ void Backing::run(Desk& desk, std::span<Piece> pieces) {
       conclude(piece, {0, IoStatus::ok, shape_.route});
     } else if (writes && (piece.offset | size) % shape_.block != 0) {
       turn.finish();
-      const std::lock_guard in_turn(turnstile_);
-      const std::lock_guard alone(writers_);
-      conclude(piece, write_unaligned(desk, {piece.kind, piece.memory, size, piece.offset}));
+      conclude(piece, write_alone(desk, {piece.kind, piece.memory, size, piece.offset}));
     } else {
       turn.add(piece, size);
     }

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import signal
 import subprocess
 import tempfile
@@ -53,6 +54,16 @@ class Storage(ProgramTest):
                 self.assertEqual({row["path"] for row in rows}, {route})
                 self.assertEqual(list(self.folder.iterdir()), [self.file])
 
+    def test_an_interrupted_test_leaves_no_file(self) -> None:
+        self.file.unlink()
+        flags = "storage-read --memory host --file-size 1M --size 1 --target self"  # A slow pass.
+        reader = self.start(["warpverbs", "perf", *flags.split()], TMPDIR=str(self.folder))
+        while reader.poll() is None and not any(f.stat().st_size for f in self.folder.iterdir()):
+            time.sleep(0.005)
+        reader.terminate()
+        self.assertEqual(self.finish(reader).returncode, -signal.SIGTERM)
+        self.assertEqual(list(self.folder.iterdir()), [])
+
     def test_a_users_file_is_read_and_never_written(self) -> None:
         flags = [*SMALL.split(), "--size", "4k", "--verify", "--file", str(self.file)]
         table = self.output_of(self.warpverbs("perf", "storage-read", *flags))
@@ -68,8 +79,15 @@ class Storage(ProgramTest):
         other = self.folder / "other"
         other.write_bytes(self.contents[:9999] + bytes([self.contents[9999] ^ 1]) + self.contents)
         self.assert_refused(self.warpverbs(*read, str(other)), "offset 5000", "differ")
-        server.send_signal(signal.SIGTERM)
+        for each in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+            server.send_signal(each)  # The second to stop it must not prevent its flush.
         self.assertEqual(self.finish(server).returncode, 0)
+
+    def test_serve_takes_more_files_than_the_soft_limit(self) -> None:
+        usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, usual)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, usual[1]))
+        self.serve(*[str(self.file)] * 64)
 
     def test_serve_lets_in_only_the_hosts_named(self) -> None:
         _, address = self.serve("--allow-host", "nqn.one", "--allow-host", "nqn.two")
