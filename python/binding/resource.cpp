@@ -186,14 +186,14 @@ class Registry {
       if (!frees && resource->is_closed()) return false;
       return resource->claims_ != 0 || resource->streams_.work() != Work::done;
     };
-    const auto ready = std::ranges::stable_partition(due_, waits);
+    const auto ready = std::ranges::partition(due_, waits);
     if (ready.empty()) return false;
     Job& job = jobs_.emplace_back();
     job.number = jobs_started_++;
     job.frees = frees;
     job.resources.assign(ready.begin(), ready.end());
     due_.erase(ready.begin(), ready.end());
-    std::ranges::stable_sort(job.resources, {}, [](const auto& one) { return one->stage_; });
+    std::ranges::sort(job.resources, {}, [](const auto& one) { return one->stage_; });
     for (const auto& resource : job.resources) resource->closed_.store(true);
     if (std::ranges::all_of(job.resources, &Resource::is_quick)) {
       run(job);

@@ -67,7 +67,7 @@ std::shared_ptr<StorageObject> open_storage(nb::handle threads, nb::handle piece
 }
 
 template <class Open>
-std::shared_ptr<FileObject> make_file(StorageObject& self, Open open) {
+std::shared_ptr<FileObject> make_file(StorageObject& self, const Open& open) {
   Call call;
   File file = call.run_aside([storage = *call.use(self).storage, open] { return open(storage); });
   return adopt(std::make_shared<FileObject>(self.handle(), std::move(file)));

@@ -32,7 +32,7 @@ void* driver_function(const char* name) {
 template <class... Arguments>
 class Function {
  public:
-  explicit constexpr Function(const char* name) : name_(name) {}
+  explicit constexpr Function(const char* name) noexcept : name_(name) {}
 
   int operator()(Arguments... arguments) {
     if (address_.load() == nullptr) address_.store(driver_function(name_));

@@ -31,7 +31,7 @@ class StreamUses {
   StreamUses() = default;
   StreamUses(const StreamUses&) = delete;
   StreamUses& operator=(const StreamUses&) = delete;
-  ~StreamUses() { clear(); }
+  ~StreamUses() { clear(); }  // NOLINT(bugprone-exception-escape): an event needs the driver.
 
   void note(const Stream& stream);
   /// Of what they held when this was first asked. Until then, they cost the GPU nothing.

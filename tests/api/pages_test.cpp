@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "api/fixture.hpp"
+#include "warpverbs/stream.hpp"
 
 namespace wv::test {
 namespace {

@@ -45,9 +45,11 @@ struct Stream {
 using Event = std::shared_ptr<std::atomic<int>>;  // Records that no stream has reached.
 
 // Never destroyed, like the driver's own state.
+// NOLINTBEGIN(bugprone-throwing-static-initialization)
 std::mutex& mutex = *new std::mutex;
 std::map<CUdeviceptr, Block>& blocks_by_end = *new std::map<CUdeviceptr, Block>;
 Stream* const kDefaultStream = new Stream;
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 Stream& stream_of(CUstream handle) {
   const bool is_default = handle == nullptr || handle == CU_STREAM_LEGACY;
@@ -59,7 +61,7 @@ Event& event_of(CUevent handle) { return *reinterpret_cast<Event*>(handle); }
 std::pair<CUdeviceptr, Block> block_at(CUdeviceptr address) {
   const std::scoped_lock lock(mutex);
   const auto found = blocks_by_end.upper_bound(address);
-  if (found == blocks_by_end.end() || address < found->second.begin) return {0, {0, {}}};
+  if (found == blocks_by_end.end() || address < found->second.begin) return {};
   return *found;
 }
 
