@@ -84,15 +84,16 @@ nb::object look_up(NicObject& nic, nb::handle array, bool is_source) {
   std::uint64_t address = 0;
   std::uint64_t size = 0;
   try {
-    const bool plain =
-        family == Family::tensor
-            ? says(names.is_contiguous) && !says(names.is_conj) && !says(names.is_neg)
-            : nb::cast<bool>(array.attr(names.flags).attr(names.c_contiguous));
+    const bool plain = family == Family::tensor
+                           ? says(names.is_contiguous) && !says(names.is_conj)
+                           : nb::cast<bool>(array.attr(names.flags).attr(names.c_contiguous));
     if (!plain) return nb::none();
     address = family == Family::tensor
                   ? nb::cast<std::uint64_t>(array.attr(names.data_ptr)())
                   : nb::cast<std::uint64_t>(array.attr(names.data).attr(names.ptr));
     size = nb::cast<std::uint64_t>(array.attr(names.nbytes));
+    // A negated view is the imaginary part of a conjugate, so only one element is contiguous.
+    if (family == Family::tensor && size <= sizeof(double) && says(names.is_neg)) return nb::none();
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     return nb::none();
