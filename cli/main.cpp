@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <string_view>
 
 #include "command.hpp"
@@ -123,6 +124,16 @@ char** command_to_run(int argc, char** argv) {
   return argv[2][0] != '-' ? &argv[2] : nullptr;
 }
 
+/// The parser would take the next word for the value, as after `--nqn=$UNSET`.
+void refuse_empty_values(std::span<char*> words) {
+  for (const std::string_view word : words) {
+    if (word == "--") return;
+    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
+      throw CLI::RequiredError(fmt::format("A value after {}", word));
+    }
+  }
+}
+
 int run(int argc, char** argv) {
   if (char** command = command_to_run(argc, argv)) return run_program(command);
 
@@ -163,6 +174,7 @@ int run(int argc, char** argv) {
   launch->footer("As in: warpverbs run -- ibv_devinfo -v");
 
   try {
+    refuse_empty_values(std::span(argv, static_cast<std::size_t>(argc)));
     app.parse(argc, argv);
     if (launch->parsed()) throw CLI::RequiredError("A program, as in `run -- ibv_devinfo`,");
     if (app.get_subcommands().empty())

@@ -7,6 +7,8 @@ REFUSED = {
     "perf wirte-bw": "write-bw, read-bw",
     "perf write-bw --sise 4": "--sise",
     "perf write-bw --size": "--size",
+    "perf --size= write-bw": "value after --size=",
+    "serve --nqn= first second": "value after --nqn=",
     "perf write-bw --size 4x": "--size",
     "perf write-bw --size 0": "--size",
     "perf write-bw --size=-1": "--size",
