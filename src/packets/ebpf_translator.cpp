@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "base/fail.hpp"
-#include "base/text.hpp"
 
 namespace wv::packets {
 namespace {
@@ -153,13 +152,8 @@ class Translator : Assembler {
     set(kA, 0);
     set(kX, 0);
     for (std::size_t at = 0; at < rule.program.size(); ++at) {
-      const bpf_insn& step = rule.program[at];
-      if (step.code == (BPF_JMP | BPF_JA) && step.k >= rule.program.size()) {
-        base::fail("the filter {} loops, which XDP forbids; write it without 'protochain'",
-                   base::quote(rule.filter));
-      }
       place(first + at);
-      instruction(step, first + at + 1);
+      instruction(rule.program[at], first + at + 1);
     }
   }
 

@@ -47,6 +47,26 @@ PacketRule PacketRule::parse(std::string_view text) {
 namespace packets {
 namespace {
 
+bool jumps_back(const bpf_insn& step) {
+  return step.code == (BPF_JMP | BPF_JA) && static_cast<std::int32_t>(step.k) < 0;
+}
+
+/// 'protochain' compiles to a loop, which XDP forbids and which some packets never leave. Here each
+/// jump back lands in a further copy of the program, and one in the last copy fails the filter.
+std::vector<bpf_insn> without_loops(const std::vector<bpf_insn>& program) {
+  constexpr std::uint32_t kMostTurns = 16;
+  if (std::ranges::none_of(program, jumps_back)) return program;
+  std::vector<bpf_insn> unrolled;
+  for (std::uint32_t turn = 0; turn <= kMostTurns; ++turn) {
+    for (bpf_insn step : program) {
+      if (jumps_back(step) && turn == kMostTurns) step = {BPF_RET | BPF_K, 0, 0, 0};
+      if (jumps_back(step)) step.k += static_cast<std::uint32_t>(program.size());
+      unrolled.push_back(step);
+    }
+  }
+  return unrolled;
+}
+
 std::vector<bpf_insn> compile_filter(pcap_t* handle, const std::string& filter) {
   bpf_program compiled{};
   const auto compiles = [&](const std::string& text) {
@@ -72,7 +92,7 @@ std::vector<bpf_insn> compile_filter(pcap_t* handle, const std::string& filter) 
           base::quote(filter));
     }
   }
-  return program;
+  return without_loops(program);
 }
 
 bool matches(const Rules::Rule& rule, const Packet& packet) {

@@ -20,7 +20,7 @@ PcapHandle pcap_without_source(int link);
 class Rules {
  public:
   struct Rule : PacketRule {
-    std::vector<bpf_insn> program;  ///< Empty if it matches everything.
+    std::vector<bpf_insn> program;  ///< Empty if it matches everything. It jumps only forward.
   };
 
   /// Checks the limits. No rules means one that takes everything to queue 0.

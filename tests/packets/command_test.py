@@ -39,6 +39,14 @@ class Command(PacketsTest):
         self.assertEqual([flow["packets"] for flow in report["flows"]], [3] * 600)
         self.assertEqual(report["untracked"]["packets"], 1200)
 
+    def test_protochain_follows_16_headers_and_ends_on_any_packet(self) -> None:
+        chains = [[(60, bytes(7))] * length for length in (0, 3, 16, 17)]
+        packets = [traffic.ipv6(traffic.UDP, traffic.udp(1, b""), extensions=c) for c in chains]
+        # libpcap takes this authentication header to be followed by itself.
+        packets.append(traffic.ipv4(51, bytes([51, 3]) + bytes(30)))
+        report = self.report(self.save(traffic.pcap(packets)), "--rule", "protochain 17")
+        self.assertEqual((report["packets"], report["unmatched"]), (3, 2))
+
     def test_text_stays_text_in_json(self) -> None:
         text = 'é "1e3"\\\r\n\x01'
         packet = traffic.ipv4(traffic.UDP, traffic.udp(1, text.encode() + b"123\xff"))

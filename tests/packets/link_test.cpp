@@ -148,8 +148,6 @@ INSTANTIATE_TEST_SUITE_P(Sources, EitherLink,
 
 TEST_F(Link, ThePortFallsBackToAPacketSocketAndSaysWhy) {
   EXPECT_THAT(open().info().detail, HasSubstr("without rules"));
-  options_.rules = {PacketRule::to_queue("ip protochain 17", 0)};
-  EXPECT_THAT(open().info().detail, HasSubstr("without 'protochain'"));
   options_.rules = {PacketRule::to_queue("udp", 0)};
   PacketPort first = open();
   EXPECT_EQ(first.info().source, PacketSource::xdp);
@@ -189,6 +187,7 @@ TEST_F(Link, TranslatedFiltersAgreeWithLibpcap) {
       "ip6 or arp",
       "vlan 5 and udp",
       "not ip",
+      "protochain 17",
       "greater 70",
       "net 10.9.0.0/16 and portrange 4000-4999",
       "ether host 02:00:00:00:00:02",
