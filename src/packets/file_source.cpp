@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "base/file_descriptor.hpp"
 #include "base/text.hpp"
+#include "packets/pcapng_interfaces.hpp"
 #include "packets/source.hpp"
 
 namespace wv::packets {
@@ -89,6 +90,7 @@ class FileSource final : public Source {
         const ssize_t got = ::read(input.fd, to, size);
         if (got > 0 && self.first_bytes_.empty())
           self.first_bytes_.assign(to, std::min<ssize_t>(got, 4));
+        if (got > 0) self.interfaces_.make_alike({to, static_cast<std::size_t>(got)});
         self.at_end_ = got == 0;
         if (got >= 0 || (errno != EAGAIN && errno != EINTR)) return got;
       }
@@ -106,6 +108,10 @@ class FileSource final : public Source {
         pcap_fopen_offline_with_tstamp_precision(stream, PCAP_TSTAMP_PRECISION_NANO, error));
     if (reader_) return;
     std::fclose(stream);
+    if (at_end_ && interfaces_.are_none()) {
+      reader_ = pcap_without_source(DLT_EN10MB);
+      return stop();
+    }
     if (gave_up_) {
       base::fail("nothing came from {} in time; give tcpdump -U, or raise WARPVERBS_TIMEOUT",
                  name_);
@@ -113,7 +119,9 @@ class FileSource final : public Source {
     if (at_end_ && first_bytes_.empty()) base::fail("{} is empty; capture it again", name_);
     for (const auto& [magic, tool] : {std::pair{"\x1f\x8b", "zcat"},
                                       {"\x28\xb5\x2f\xfd", "zstdcat"},
-                                      {"\x04\x22\x4d\x18", "lz4cat"}}) {
+                                      {"\x04\x22\x4d\x18", "lz4cat"},
+                                      {"\xfd\x37\x7a\x58", "xzcat"},
+                                      {"BZh", "bzcat"}}) {
       if (!first_bytes_.starts_with(magic)) continue;
       base::fail("{} is compressed; pipe it through {} and read '-'", name_, tool);
     }
@@ -170,8 +178,9 @@ class FileSource final : public Source {
     } else {
       info.state = PacketPortInfo::State::failed;
       info.problem = fmt::format(
-          "cannot read {} after {} packets: {}; if it has several interfaces, save each by itself "
-          "(`tshark -Y frame.interface_id==0 -F pcap -w`), and otherwise repair it with pcapfix",
+          "cannot read {} after {} packets: {}; if it mixes link types, save each interface by "
+          "itself (`tshark -r IN -Y frame.interface_id==0 -w - | editcap -F nsecpcap -T ether - "
+          "OUT`, with that interface's type after -T), and otherwise repair it with pcapfix",
           name_, packets_, pcap_geterr(reader_.get()));
     }
   }
@@ -183,6 +192,7 @@ class FileSource final : public Source {
   PcapHandle reader_{nullptr, pcap_close};
   std::unique_ptr<pcap_dumper_t, decltype(&pcap_dump_close)> writer_{nullptr, pcap_dump_close};
   std::string first_bytes_;
+  PcapngInterfaces interfaces_;
   Packet packet_;
   std::uint64_t packets_ = 0;
   bool at_end_ = false;

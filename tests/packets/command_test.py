@@ -73,6 +73,14 @@ class Command(PacketsTest):
             self.assertIn(words, done.stderr)
         self.assertEqual(self.report(self.save(traffic.pcap([])))["packets"], 0)
 
+    def test_pcapng_files_with_several_interfaces_or_none_are_read(self) -> None:
+        packets = [traffic.ipv4(traffic.UDP, traffic.udp(1, bytes(30)))] * 4
+        for order, link in [("<", traffic.ETHERNET), ("<", traffic.RAW_IP), (">", traffic.RAW_IP)]:
+            contents = traffic.pcapng(packets, order, link, snaps=(44, 65535))
+            counts = self.report(self.save(contents * 2))["protocols"]
+            self.assertEqual((counts["udp"]["packets"], counts["truncated"]["packets"]), (8, 4))
+        self.assertEqual(self.report(self.save(traffic.pcapng([], snaps=())))["packets"], 0)
+
     def test_standard_input_is_read_up_to_the_count(self) -> None:
         done = subprocess.run(
             [self.bin_dir / "warpverbs", "packets", "--read", "-", "--count", "4", "--json"],

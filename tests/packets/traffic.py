@@ -149,8 +149,10 @@ def pcap(
     return b"".join(parts)
 
 
-def pcapng(packets: Sequence[Packet], order: str = "<") -> bytes:
-    """With nanosecond stamps."""
+def pcapng(
+    packets: Sequence[Packet], order: str = "<", link: int = ETHERNET, snaps: Sequence[int] = (0,)
+) -> bytes:
+    """With nanosecond stamps. There is an interface for each snap length, and they take turns."""
 
     def block(kind: int, body: bytes) -> bytes:
         body += bytes(-len(body) % 4)
@@ -159,11 +161,14 @@ def pcapng(packets: Sequence[Packet], order: str = "<") -> bytes:
 
     parts = [
         block(0x0A0D0D0A, struct.pack(order + "IHHq", 0x1A2B3C4D, 1, 0, -1)),
-        block(1, struct.pack(order + "HHIHHB3xI", ETHERNET, 0, 0, 9, 1, 9, 0)),
+        *(block(1, struct.pack(order + "HHIHHB3xI", link, 0, snap, 9, 1, 9, 0)) for snap in snaps),
     ]
-    for index, frame in enumerate(frames(packets)):
+    for index, frame in enumerate(frames(packets, link)):
         time = divmod(1_700_000_000 * 10**9 + index * 1001, 2**32)
-        parts.append(block(6, struct.pack(order + "5I", 0, *time, len(frame), len(frame)) + frame))
+        interface = index % len(snaps)
+        kept = frame[: snaps[interface] or None]
+        header = struct.pack(order + "5I", interface, *time, len(kept), len(frame))
+        parts.append(block(6, header + kept))
     return b"".join(parts)
 
 
@@ -173,7 +178,7 @@ def as_people_save_it(packets: Sequence[Packet]) -> dict[str, bytes]:
         "big-endian nanoseconds snap 128 cut off.pcap": pcap(
             packets, order=">", nano=True, snap=128
         )[:-9],
-        "big-endian.pcapng": pcapng(packets, ">"),
+        "big-endian merged.pcapng": pcapng(packets, ">", snaps=(128, 65535, 0)),
         "any.pcap": pcap(packets, COOKED),
         "any-v2.pcap": pcap(packets, COOKED_V2),
         "raw.pcap": pcap(packets, RAW_IP),
