@@ -154,13 +154,17 @@ class FileSource final : public Source {
   void open_output(const std::string& path) {
     struct stat in {};
     struct stat out {};
-    if (::fstat(input_.get(), &in) == 0 && ::stat(path.c_str(), &out) == 0 &&
-        in.st_dev == out.st_dev && in.st_ino == out.st_ino) {
+    const bool exists = ::stat(path.c_str(), &out) == 0;
+    // A pipe's reader could hold up the port's thread for ever.
+    if (path == "-" || (exists && S_ISFIFO(out.st_mode))) {
+      base::fail("cannot write frames to {}, which is a stream; name a file", base::quote(path));
+    }
+    if (exists && ::fstat(input_.get(), &in) == 0 && in.st_dev == out.st_dev &&
+        in.st_ino == out.st_ino) {
       base::fail("{} is the file that is being read; write to another", base::quote(path));
     }
     const PcapHandle format = pcap_without_source(pcap_datalink(reader_.get()));
-    // libpcap would take "-" for standard output, and close that.
-    writer_.reset(pcap_dump_open(format.get(), path == "-" ? "./-" : path.c_str()));
+    writer_.reset(pcap_dump_open(format.get(), path.c_str()));
     if (!writer_) {
       base::fail("cannot write {}; check the path and its permissions", pcap_geterr(format.get()));
     }

@@ -107,6 +107,8 @@ class Command(PacketsTest):
     def test_bad_input_names_the_remedy(self) -> None:
         good = self.save(traffic.pcap(traffic.many_flows(1, 1)))
         read = ["--read", good]
+        os.mkfifo(self.folder / "pipe")
+        write = [*read, "--answer-ping", "10.0.0.9", "--write"]
         for flags, words in [
             ([], "give --read FILE"),
             (["--read", good + "x"], "check its path"),
@@ -121,7 +123,9 @@ class Command(PacketsTest):
             ([*read, "--pattern-hex", "abc"], "pairs of hex digits"),
             ([*read, "--on", "GPU"], "use --on cpu"),
             ([*read, "--answer-ping", "10.0.0"], "like 10.0.0.99"),
-            ([*read, "--answer-ping", "10.0.0.9", "--write", good], "write to another"),
+            ([*write, good], "write to another"),
+            ([*write, str(self.folder / "pipe")], "name a file"),
+            ([*write, "-"], "name a file"),
         ]:
             with self.subTest(flags):
                 self.assert_refused(self.warpverbs("packets", *flags), words)
