@@ -57,23 +57,26 @@ void choose_place(const std::string* text, PacketsRequest& request) {
   }
 }
 
+/// A pair is never split, so "0x1 0x2" is refused and not taken for 0x12.
 std::string bytes_of_hex(const std::string& typed) {
-  std::string digits = base::to_lower(typed);
-  for (const std::string_view filler : {"0x", "\\x", " ", "\t", "\r", "\n", ":", "-", ","}) {
-    for (std::size_t at = 0; (at = digits.find(filler, at)) != std::string::npos;) {
-      digits.erase(at, filler.size());
-    }
-  }
-  if (digits.size() % 2 != 0 || digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
-    base::fail(
-        "--pattern-hex: {} is not pairs of hex digits; write it like deadbeef or de:ad:be:ef",
-        base::quote(typed));
-  }
+  const std::string text = base::to_lower(typed);
   std::string bytes;
-  for (std::size_t at = 0; at < digits.size(); at += 2) {
+  for (std::string_view rest = text; !rest.empty();) {
+    if (std::string_view(" \t\r\n:-,").find(rest[0]) != std::string_view::npos) {
+      rest.remove_prefix(1);
+      continue;
+    }
+    if (rest.starts_with("0x") || rest.starts_with("\\x")) rest.remove_prefix(2);
     unsigned value = 0;
-    std::from_chars(digits.data() + at, digits.data() + at + 2, value, 16);
+    const std::string pair(rest.substr(0, 2));
+    const char* end = pair.data() + pair.size();
+    if (pair.size() != 2 || std::from_chars(pair.data(), end, value, 16).ptr != end) {
+      base::fail(
+          "--pattern-hex: {} is not pairs of hex digits; write it like deadbeef or de:ad:be:ef",
+          base::quote(typed));
+    }
     bytes += static_cast<char>(value);
+    rest.remove_prefix(2);
   }
   return bytes;
 }

@@ -121,6 +121,7 @@ class Command(PacketsTest):
             ([*read, "--rule", "udp port"], "as for tcpdump"),
             ([*read, "--pattern", ""], "from 1 to 1024"),
             ([*read, "--pattern-hex", "abc"], "pairs of hex digits"),
+            ([*read, "--pattern-hex", "0x1 0x2"], "pairs of hex digits"),
             ([*read, "--on", "GPU"], "use --on cpu"),
             ([*read, "--answer-ping", "10.0.0"], "like 10.0.0.99"),
             ([*write, good], "write to another"),
