@@ -3,12 +3,15 @@
 #include <arpa/inet.h>
 #include <linux/ethtool.h>
 #include <linux/if_packet.h>
+#include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <sys/ioctl.h>
 
 #include <array>
+#include <cstring>
+#include <vector>
 
 #include "base/log.hpp"
 #include "packets/sockets.hpp"
@@ -26,6 +29,31 @@ std::string interface_names() {
   }
   ::if_freenameindex(all);
   return names;
+}
+
+/// The receive queues that Linux has made for an interface, in use or not. Zero if it does not say.
+std::uint32_t queues_made_for(int index) {
+  struct {
+    nlmsghdr header;
+    ifinfomsg link;
+  } request{{sizeof request, RTM_GETLINK, NLM_F_REQUEST, 0, 0}, {AF_UNSPEC, 0, 0, index, 0, 0}};
+  const base::FileDescriptor socket(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
+  if (!socket || ::send(socket.get(), &request, sizeof request, 0) < 0) return 0;
+  std::vector<std::byte> reply(1U << 16);
+  // Linux has answered by the time that `send` returns.
+  reply.resize(
+      std::max<ssize_t>(0, ::recv(socket.get(), reply.data(), reply.size(), MSG_DONTWAIT)));
+  struct {
+    rtattr header;
+    std::uint32_t value;
+  } attribute{};
+  for (std::size_t at = sizeof request; at + sizeof attribute <= reply.size();
+       at += RTA_ALIGN(attribute.header.rta_len)) {
+    std::memcpy(&attribute, &reply[at], sizeof attribute);
+    if (attribute.header.rta_len < sizeof(rtattr)) break;
+    if (attribute.header.rta_type == IFLA_NUM_RX_QUEUES) return attribute.value;
+  }
+  return 0;
 }
 
 /// Why AF_XDP does not suit, or nothing.
@@ -64,9 +92,10 @@ Interface Interface::find(const std::string& name) {
   ethtool_channels channels{};
   channels.cmd = ETHTOOL_GCHANNELS;
   request.ifr_data = reinterpret_cast<char*>(&channels);
-  if (ask(SIOCETHTOOL)) {
-    found.receive_queues = std::max(1U, channels.rx_count + channels.combined_count);
-  }
+  const std::uint32_t made = queues_made_for(found.index);
+  found.receive_queues =
+      std::max(1U, ask(SIOCETHTOOL) ? channels.rx_count + channels.combined_count : made);
+  found.most_receive_queues = std::max(found.receive_queues, made);
   return found;
 }
 

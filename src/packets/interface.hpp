@@ -21,6 +21,7 @@ struct Interface {
   int index = 0;
   std::uint32_t mtu = 0;
   std::uint32_t receive_queues = 1;
+  std::uint32_t most_receive_queues = 1;  ///< With those that it may start to use later.
   std::uint64_t mac_address = 0;
   bool is_loopback = false;
   bool is_ethernet = false;  ///< Otherwise its packets are taken without their link's header.

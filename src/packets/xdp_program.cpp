@@ -105,9 +105,9 @@ void XdpProgram::set_open(bool open) {
   for (XdpRow& row : rows_) detail::publish(&row.is_open, open ? 1 : 0);
 }
 
-std::vector<std::uint64_t> XdpProgram::matches() const {
+std::vector<std::uint64_t> XdpProgram::matches(std::size_t first_queue) const {
   std::vector<std::uint64_t> sums(rules_ + 1);
-  for (const XdpRow& row : rows_) {
+  for (const XdpRow& row : rows_.subspan(first_queue)) {
     for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += detail::peek(&row.matches[i]);
   }
   return sums;

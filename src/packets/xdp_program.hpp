@@ -27,8 +27,8 @@ class XdpProgram {
   void add_socket(std::uint32_t receive_queue, int socket);
   void set_open(bool open);
 
-  /// For each rule, and then for the packets that matched none.
-  std::vector<std::uint64_t> matches() const;
+  /// For each rule, and then for the packets that matched none, on the queues from one on.
+  std::vector<std::uint64_t> matches(std::size_t first_queue = 0) const;
   int descriptor() const { return program_.get(); }
 
  private:

@@ -16,7 +16,7 @@ class XdpSource final : public InterfaceSource {
       : InterfaceSource(interface, options.promiscuous),
         rules_(rules),
         shape_(shape_for(interface, options.source_buffer)),
-        program_(rules, interface.receive_queues, shape_.in_pieces) {
+        program_(rules, interface.most_receive_queues, shape_.in_pieces) {
     const bool in_driver = program_.attach(interface);
     shape_.must_copy = !in_driver;
     for (std::uint32_t queue = 0; queue < interface.receive_queues; ++queue) {
@@ -50,10 +50,7 @@ class XdpSource final : public InterfaceSource {
   void finish() override {
     PacketCounters last;
     count(last);
-    std::uint64_t steered = 0;
-    for (std::uint32_t i = 0; i < rules_.size(); ++i) {
-      if (rules_.all()[i].queues != 0) steered += last.rule_matches[i];
-    }
+    const std::uint64_t steered = steered_among(last.rule_matches);
     last.dropped_by_source = steered - std::min(steered, seen_);
     last_ = std::move(last);
     descriptors.clear();
@@ -70,6 +67,8 @@ class XdpSource final : public InterfaceSource {
     counters.rule_matches = program_.matches();
     counters.unmatched = counters.rule_matches.back();
     counters.rule_matches.pop_back();
+    // A queue that the interface has started to use since has no socket.
+    counters.dropped_by_source = steered_among(program_.matches(sockets_.size()));
     for (const XdpSocket& socket : sockets_) {
       xdp_statistics statistics{};
       get_option(socket.socket.get(), SOL_XDP, XDP_STATISTICS, statistics);
@@ -78,6 +77,14 @@ class XdpSource final : public InterfaceSource {
   }
 
  private:
+  std::uint64_t steered_among(const std::vector<std::uint64_t>& matches) const {
+    std::uint64_t steered = 0;
+    for (std::uint32_t i = 0; i < rules_.size(); ++i) {
+      if (rules_.all()[i].queues != 0) steered += matches[i];
+    }
+    return steered;
+  }
+
   static XdpSocket::Shape shape_for(const Interface& interface, std::uint64_t bytes) {
     constexpr std::uint32_t kLeastBuffers = 1024;  // A driver may keep that many for its own ring.
     constexpr std::uint32_t kLongestInOnePage = 3000;

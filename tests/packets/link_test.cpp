@@ -1,5 +1,7 @@
 // AF_XDP, packet sockets and multicast, on a veth pair in a namespace of the test's own.
+#include <fcntl.h>
 #include <linux/if_packet.h>
+#include <linux/if_tun.h>
 #include <sys/syscall.h>
 
 #include <random>
@@ -160,6 +162,39 @@ TEST_F(Link, ThePortFallsBackToAPacketSocketAndSaysWhy) {
   EXPECT_EQ(open().info().source, PacketSource::xdp);
   run_shell("ip link set near down");
   EXPECT_THAT(refusal([&] { open(); }), HasSubstr("ip link set near up"));
+}
+
+TEST_F(Link, AfXdpAccountsForEveryReceiveQueue) {
+  std::vector<base::FileDescriptor> queues;
+  const auto add_queue = [&] {
+    ifreq request{};
+    std::strcpy(request.ifr_name, "tap");
+    request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_MULTI_QUEUE;
+    queues.emplace_back(::open("/dev/net/tun", O_RDWR | O_CLOEXEC));
+    return ::ioctl(queues.back().get(), TUNSETIFF, &request) == 0;
+  };
+  const auto expect_counts = [&](const PacketPort& port, std::uint64_t dropped) {
+    const Frame frame = udp_frame(1);
+    for (const auto& queue : queues) EXPECT_EQ(::write(queue.get(), frame.data(), 64), 64);
+    EXPECT_TRUE(eventually([&] { return port.counters().offered == queues.size(); }));
+    EXPECT_EQ(port.counters().dropped, dropped);
+  };
+  if (!add_queue()) GTEST_SKIP() << "needs /dev/net/tun";
+  run_shell("ip link set tap up");
+  options_.source = PacketSource::xdp;
+  options_.rules = {PacketRule::to_queue("udp", 0)};
+  options_.interface = "tap";
+  PacketPort port = open();
+  ASSERT_TRUE(add_queue());
+  expect_counts(port, 1);
+  port.close();
+
+  // A bridge does not tell ethtool of its queues.
+  run_shell(
+      "ip link add name switch address 02:00:00:00:00:02 numrxqueues 2 type bridge;"
+      "ip link set switch up; ip link set tap master switch");
+  options_.interface = "switch";
+  expect_counts(open(), 0);
 }
 
 TEST_F(Link, TwoPortsJoinOneMulticastGroup) {
