@@ -39,6 +39,14 @@ class Command(PacketsTest):
         self.assertEqual([flow["packets"] for flow in report["flows"]], [3] * 600)
         self.assertEqual(report["untracked"]["packets"], 1200)
 
+    def test_protochain_follows_16_headers_and_ends_on_any_packet(self) -> None:
+        chains = [[(60, bytes(7))] * length for length in (0, 3, 16, 17)]
+        packets = [traffic.ipv6(traffic.UDP, traffic.udp(1, b""), extensions=c) for c in chains]
+        # libpcap takes this authentication header to be followed by itself.
+        packets.append(traffic.ipv4(51, bytes([51, 3]) + bytes(30)))
+        report = self.report(self.save(traffic.pcap(packets)), "--rule", "protochain 17")
+        self.assertEqual((report["packets"], report["unmatched"]), (3, 2))
+
     def test_text_stays_text_in_json(self) -> None:
         text = 'é "1e3"\\\r\n\x01'
         packet = traffic.ipv4(traffic.UDP, traffic.udp(1, text.encode() + b"123\xff"))
@@ -64,6 +72,14 @@ class Command(PacketsTest):
             self.assertEqual((done.returncode, json.loads(done.stdout)["packets"]), (status, 2))
             self.assertIn(words, done.stderr)
         self.assertEqual(self.report(self.save(traffic.pcap([])))["packets"], 0)
+
+    def test_pcapng_files_with_several_interfaces_or_none_are_read(self) -> None:
+        packets = [traffic.ipv4(traffic.UDP, traffic.udp(1, bytes(30)))] * 4
+        for order, link in [("<", traffic.ETHERNET), ("<", traffic.RAW_IP), (">", traffic.RAW_IP)]:
+            contents = traffic.pcapng(packets, order, link, snaps=(44, 65535))
+            counts = self.report(self.save(contents * 2))["protocols"]
+            self.assertEqual((counts["udp"]["packets"], counts["truncated"]["packets"]), (8, 4))
+        self.assertEqual(self.report(self.save(traffic.pcapng([], snaps=())))["packets"], 0)
 
     def test_standard_input_is_read_up_to_the_count(self) -> None:
         done = subprocess.run(
@@ -91,6 +107,8 @@ class Command(PacketsTest):
     def test_bad_input_names_the_remedy(self) -> None:
         good = self.save(traffic.pcap(traffic.many_flows(1, 1)))
         read = ["--read", good]
+        os.mkfifo(self.folder / "pipe")
+        write = [*read, "--answer-ping", "10.0.0.9", "--write"]
         for flags, words in [
             ([], "give --read FILE"),
             (["--read", good + "x"], "check its path"),
@@ -103,9 +121,12 @@ class Command(PacketsTest):
             ([*read, "--rule", "udp port"], "as for tcpdump"),
             ([*read, "--pattern", ""], "from 1 to 1024"),
             ([*read, "--pattern-hex", "abc"], "pairs of hex digits"),
+            ([*read, "--pattern-hex", "0x1 0x2"], "pairs of hex digits"),
             ([*read, "--on", "GPU"], "use --on cpu"),
             ([*read, "--answer-ping", "10.0.0"], "like 10.0.0.99"),
-            ([*read, "--answer-ping", "10.0.0.9", "--write", good], "write to another"),
+            ([*write, good], "write to another"),
+            ([*write, str(self.folder / "pipe")], "name a file"),
+            ([*write, "-"], "name a file"),
         ]:
             with self.subTest(flags):
                 self.assert_refused(self.warpverbs("packets", *flags), words)
