@@ -9,6 +9,7 @@
 #include "base/fail.hpp"
 #include "base/file_descriptor.hpp"
 #include "base/text.hpp"
+#include "packets/pcapng_interfaces.hpp"
 #include "packets/source.hpp"
 
 namespace wv::packets {
@@ -89,6 +90,7 @@ class FileSource final : public Source {
         const ssize_t got = ::read(input.fd, to, size);
         if (got > 0 && self.first_bytes_.empty())
           self.first_bytes_.assign(to, std::min<ssize_t>(got, 4));
+        if (got > 0) self.interfaces_.make_alike({to, static_cast<std::size_t>(got)});
         self.at_end_ = got == 0;
         if (got >= 0 || (errno != EAGAIN && errno != EINTR)) return got;
       }
@@ -106,6 +108,10 @@ class FileSource final : public Source {
         pcap_fopen_offline_with_tstamp_precision(stream, PCAP_TSTAMP_PRECISION_NANO, error));
     if (reader_) return;
     std::fclose(stream);
+    if (at_end_ && interfaces_.are_none()) {
+      reader_ = pcap_without_source(DLT_EN10MB);
+      return stop();
+    }
     if (gave_up_) {
       base::fail("nothing came from {} in time; give tcpdump -U, or raise WARPVERBS_TIMEOUT",
                  name_);
@@ -113,7 +119,9 @@ class FileSource final : public Source {
     if (at_end_ && first_bytes_.empty()) base::fail("{} is empty; capture it again", name_);
     for (const auto& [magic, tool] : {std::pair{"\x1f\x8b", "zcat"},
                                       {"\x28\xb5\x2f\xfd", "zstdcat"},
-                                      {"\x04\x22\x4d\x18", "lz4cat"}}) {
+                                      {"\x04\x22\x4d\x18", "lz4cat"},
+                                      {"\xfd\x37\x7a\x58", "xzcat"},
+                                      {"BZh", "bzcat"}}) {
       if (!first_bytes_.starts_with(magic)) continue;
       base::fail("{} is compressed; pipe it through {} and read '-'", name_, tool);
     }
@@ -146,13 +154,17 @@ class FileSource final : public Source {
   void open_output(const std::string& path) {
     struct stat in {};
     struct stat out {};
-    if (::fstat(input_.get(), &in) == 0 && ::stat(path.c_str(), &out) == 0 &&
-        in.st_dev == out.st_dev && in.st_ino == out.st_ino) {
+    const bool exists = ::stat(path.c_str(), &out) == 0;
+    // A pipe's reader could hold up the port's thread for ever.
+    if (path == "-" || (exists && S_ISFIFO(out.st_mode))) {
+      base::fail("cannot write frames to {}, which is a stream; name a file", base::quote(path));
+    }
+    if (exists && ::fstat(input_.get(), &in) == 0 && in.st_dev == out.st_dev &&
+        in.st_ino == out.st_ino) {
       base::fail("{} is the file that is being read; write to another", base::quote(path));
     }
     const PcapHandle format = pcap_without_source(pcap_datalink(reader_.get()));
-    // libpcap would take "-" for standard output, and close that.
-    writer_.reset(pcap_dump_open(format.get(), path == "-" ? "./-" : path.c_str()));
+    writer_.reset(pcap_dump_open(format.get(), path.c_str()));
     if (!writer_) {
       base::fail("cannot write {}; check the path and its permissions", pcap_geterr(format.get()));
     }
@@ -170,8 +182,9 @@ class FileSource final : public Source {
     } else {
       info.state = PacketPortInfo::State::failed;
       info.problem = fmt::format(
-          "cannot read {} after {} packets: {}; if it has several interfaces, save each by itself "
-          "(`tshark -Y frame.interface_id==0 -F pcap -w`), and otherwise repair it with pcapfix",
+          "cannot read {} after {} packets: {}; if it mixes link types, save each interface by "
+          "itself (`tshark -r IN -Y frame.interface_id==0 -w - | editcap -F nsecpcap -T ether - "
+          "OUT`, with that interface's type after -T), and otherwise repair it with pcapfix",
           name_, packets_, pcap_geterr(reader_.get()));
     }
   }
@@ -183,6 +196,7 @@ class FileSource final : public Source {
   PcapHandle reader_{nullptr, pcap_close};
   std::unique_ptr<pcap_dumper_t, decltype(&pcap_dump_close)> writer_{nullptr, pcap_dump_close};
   std::string first_bytes_;
+  PcapngInterfaces interfaces_;
   Packet packet_;
   std::uint64_t packets_ = 0;
   bool at_end_ = false;
