@@ -12,7 +12,9 @@ function(wv_install target)
   if(TARGET ${target})
     add_dependencies(installed ${target})
     # Dependencies outside the system's folders, as in a conda environment, must still be found.
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    # Were the build's path another, CMake would pad it with entries that mean the current folder.
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                          BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS ${target} ${ARGN})
   endif()
 endfunction()

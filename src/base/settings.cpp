@@ -33,8 +33,8 @@ constexpr auto kWorldNames = std::to_array<string_view>(
     {"rank", "world_size", "rendezvous", "job", "join_timeout", "collective_timeout"});
 // The build's options, and what CMake and module systems set for an installed package.
 constexpr auto kBuildNames =
-    std::to_array<string_view>({"cuda", "tests", "werror", "sanitize", "fuzz", "python", "root",
-                                "home", "dir", "prefix", "version"});
+    std::to_array<string_view>({"cuda", "tests", "werror", "sanitize", "fuzz", "python", "install",
+                                "root", "home", "dir", "prefix", "version"});
 
 bool contains(std::span<const string_view> names, string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();

@@ -124,6 +124,12 @@ class Exports(Installed):
         self.assertIn("wv::World::barrier()", defined)
         self.assertEqual({name for name in defined if not in_a_layer.match(name)} - public, set())
 
+    def test_nothing_looks_for_libraries_in_the_current_folder(self):
+        for tree in (self.prefix, BUILD):
+            for file in [tree / "bin/warpverbs", *tree.glob("lib*/**/*.so*")]:
+                for path in re.findall(r"path: \[(.*)\]", run("readelf", "-d", file)):
+                    self.assertNotIn("", path.split(":"), file)
+
 
 class Command(Installed):
     def complete(self, line):
