@@ -81,6 +81,10 @@ class QueueGroup {
   /// have landed. A bad operation or index sends nothing, and fails no queue.
   Status transfer(const PageOperation& operation) const noexcept;
 
+  /// The set-up for transfers on streams, which the first of them otherwise does. Like
+  /// `Queue::device` it can wait for running kernels, so call it before enqueuing a wait.
+  void prepare() const;
+
   /// Holds the stream until the pages have landed, and then posts the signal. It may be captured.
   /// The indices are in GPU or pinned memory, and are read each time that the stream gets here.
   /// A bad operation throws `Error`. A bad index fails the group's queues, as a failed wait of a

@@ -56,6 +56,15 @@ class Indices {
   std::size_t width_;
 };
 
+void prepare_group(const nb::tuple& members) {
+  Call call;
+  std::vector<Queue*> queues;
+  for (const nb::handle member : members) {
+    queues.push_back(&call.use(nb::cast<QueueObject&>(member)).queue);
+  }
+  call.run([&] { QueueGroup(queues).prepare(); });
+}
+
 /// From (kind, local, remote, local pages, remote pages, page size, then_add, then_set).
 /// Unless it is `for_stream` it blocks, after waiting for the stream if there is one.
 void transfer_pages(const nb::tuple& members, const nb::tuple& step, nb::handle on,
@@ -107,6 +116,7 @@ void transfer_pages(const nb::tuple& members, const nb::tuple& step, nb::handle 
 }  // namespace
 
 void bind_pages(nb::module_& module) {
+  module.def("prepare_group", &prepare_group);
   module.def("transfer_pages", &transfer_pages, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 

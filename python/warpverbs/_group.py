@@ -140,6 +140,7 @@ class StreamQueueGroup(_Pages):
         self._nic = group._nic
         self._cores = group._cores
         self._gpu = max(queue._bind() for queue in group.queues)
+        _core.prepare_group(self._cores)
         self._stream = None if stream is None else _streams.given(stream, self._gpu)
 
     def wait_signal(self, signal: Memory, value: int, timeout: Time | None = None) -> None:

@@ -87,8 +87,14 @@ Status QueueGroup::transfer(const PageOperation& operation) const noexcept {
   return finish(*queues_.front(), queues_.front()->signal(operation.extras));
 }
 
-void QueueGroup::transfer(CudaStream stream, const PageOperation& operation) const {
+void QueueGroup::prepare() const {
   if (queues_.empty()) base::fail("this QueueGroup has been moved from");
+  for (Queue* queue : queues_) queue->device();
+  queues_.front()->state_->nic->binding()->runtime().load_pages();
+}
+
+void QueueGroup::transfer(CudaStream stream, const PageOperation& operation) const {
+  prepare();
   if (const Status status = operation.check(); status != Status::ok) {
     base::fail("cannot put these pages on a stream ({}): {}", to_string(status), describe(status));
   }

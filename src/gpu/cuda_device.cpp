@@ -32,6 +32,8 @@ namespace {
 constexpr unsigned kMoverThreads = 128;
 constexpr unsigned kMoverBlocks = kMaxLanesPerGpu * 32 / kMoverThreads;
 
+constexpr auto kPages = static_cast<std::size_t>(Kernel::pages);  ///< The last.
+
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 /// Undoes set-up steps in reverse, inside their context.
@@ -65,12 +67,7 @@ class CudaDevice final : public Device {
     // Loading waits for running kernels, so it cannot be left until a stream needs them.
     try {
       CUmodule module = load(warpverbs_stream_image);
-      for (const KernelInfo& kernel : kKernels) {
-        if (kernels_.size() == static_cast<std::size_t>(Kernel::pages)) {
-          module = load(warpverbs_page_image);
-        }
-        kernels_.push_back(load(module, kernel.name));
-      }
+      for (std::size_t i = 0; i < kPages; ++i) kernels_.at(i) = load(module, kKernels.at(i).name);
       clusters_ = architecture_of(kernels_.front()) >= kHopper;
       overlaps_ = clusters_ && can_capture_overlap();
     } catch (const Error& error) {
@@ -142,6 +139,11 @@ class CudaDevice final : public Device {
     }
     api_.check(api_.cuLaunchKernelEx(&config, kernels_.at(index), arguments.data(), nullptr),
                "launch a kernel on this stream (is it a stream of the NIC's GPU?)");
+  }
+
+  void load_pages() override {
+    const cuda::ContextScope scope(context_);
+    kernels_.at(kPages) = load(load(warpverbs_page_image), kKernels.at(kPages).name);
   }
 
   CudaStream own_stream() override { return setup_stream_; }
@@ -241,7 +243,7 @@ class CudaDevice final : public Device {
   cuda::PrimaryContext context_;
   Cleanups cleanups_{context_};
   CUfunction mover_ = nullptr;
-  std::vector<CUfunction> kernels_;
+  std::array<CUfunction, kKernels.size()> kernels_{};
   std::string why_no_kernels_;
   bool overlaps_ = false;
   bool clusters_ = false;

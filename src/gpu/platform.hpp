@@ -38,6 +38,9 @@ class Device {
   /// the GPU, and may be captured.
   virtual void launch(Kernel kernel, unsigned blocks, const void* argument, CudaStream stream) = 0;
 
+  /// Once, before a launch of `Kernel::pages`. It can wait for running kernels.
+  virtual void load_pages() {}
+
   /// A stream for `launch` that does not wait for the application's.
   virtual CudaStream own_stream() = 0;
   virtual bool is_capturing(CudaStream stream) = 0;

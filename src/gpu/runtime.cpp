@@ -105,6 +105,13 @@ void* Runtime::spare_word() {
   return spare_word_;
 }
 
+void Runtime::load_pages() {
+  if (has_pages_.load()) return;
+  const std::lock_guard lock(mutex_);
+  if (!has_pages_.load()) device_->load_pages();
+  has_pages_.store(true);
+}
+
 detail::NoteStore* Runtime::note_store() {
   const std::lock_guard lock(mutex_);
   if (note_store_ == nullptr) note_store_ = device_->allocate(sizeof(detail::NoteStore));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -50,6 +51,8 @@ class Runtime {
   void* spare_word();
   /// Where the batches of queues on the local path are kept until they are committed.
   detail::NoteStore* note_store();
+  /// `Device::load_pages`, unless that has been done.
+  void load_pages();
 
   int ordinal() const { return ordinal_; }
   detail::GpuState* state() const { return state_; }
@@ -80,6 +83,7 @@ class Runtime {
   Arena gpu_arena_;
   void* spare_word_ = nullptr;
   void* note_store_ = nullptr;
+  std::atomic<bool> has_pages_ = false;
 
   MoverThread mover_;
 };
