@@ -14,7 +14,10 @@ namespace wv {
 /// | A collective call of a `World` | Throws `Error`, as do all its later ones. |
 /// | Closing a queue or a world | No longer waits for its operations, or for the other ranks. |
 ///
-/// Calls into CUDA, name lookups and deregistration do not ask.
+/// An interrupted post is not made, and nothing later reports that: check each ticket, or a signal
+/// that follows it would arrive without its data.
+///
+/// Calls into CUDA, name lookups, deregistration and storage do not ask.
 ///
 /// `check` may use the library, but not destroy or connect what the blocked call is using.
 /// Destroy these objects on their own thread, the latest first; only that one is asked.

@@ -47,6 +47,7 @@ class Queue {
 
   /// Lets posted operations finish as the destructor does, and then fails the queue with
   /// `Status::closed`, which ends every wait on it. Its handles, streams and graphs stay valid.
+  /// On the local path, kernels' direct operations can still land for about 10 ms.
   void close() noexcept;
 
   /// The handle for kernels; include warpverbs/device.hpp to use it. The first call binds the NIC

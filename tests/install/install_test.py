@@ -11,7 +11,7 @@ import unittest
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "docs"))
-from manual import write_tutorial
+from manual import ROOT, write_tutorial
 
 BUILD = Path(sys.argv[1])
 CACHE = dict(re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE))
@@ -163,6 +163,13 @@ class Command(Installed):
 
 
 class Deb(unittest.TestCase):
+    def test_the_makefile_asks_only_for_groups_of_packages_that_exist(self):
+        script = (ROOT / "scripts/install-packages").read_text()
+        known = re.search(r"=~ \^\((library.*)\)\$", script)[1].split("|")
+        asked = re.findall(r"install-packages ([a-z ]+)", (ROOT / "Makefile").read_text())
+        self.assertIn("deb", " ".join(asked))
+        self.assertLessEqual(set(" ".join(asked).split()), set(known))
+
     def test_it_names_its_needs_and_its_command_runs(self):
         require("dpkg-deb", "dpkg-shlibdeps", "file")
         with tempfile.TemporaryDirectory() as folder:
