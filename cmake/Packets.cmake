@@ -16,12 +16,7 @@ target_include_directories(wv_packets SYSTEM PUBLIC ${PCAP_INCLUDE_DIR})
 target_link_libraries(wv_packets PUBLIC wv_gpu ${PCAP_LIBRARY})
 
 function(wv_precompile_packets target)
-  if(WARPVERBS_SANITIZE)  # Optimising it takes longer than its tests do.
-    target_compile_options(${target} PRIVATE -O0)
-    wv_precompile(packets TARGETS ${target})
-  else()
-    wv_precompile(layers TARGETS ${target})
-  endif()
+  wv_precompile(layers TARGETS ${target})
   set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 wv_precompile_packets(wv_packets)

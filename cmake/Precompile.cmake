@@ -9,6 +9,12 @@ set(wv_standard_headers
 # gives the kind and the flags.
 function(wv_precompile name)
   cmake_parse_arguments(arg GTEST "" TARGETS ${ARGN})
+  if(WARPVERBS_SANITIZE AND name STREQUAL layers)
+    # Off the packets' way, optimising instrumented code takes longer than its tests do.
+    foreach(target IN LISTS arg_TARGETS)
+      target_compile_options(${target} PRIVATE -O0)
+    endforeach()
+  endif()
   if(NOT WARPVERBS_PRECOMPILE)
     return()
   endif()

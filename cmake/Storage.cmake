@@ -2,11 +2,7 @@
 file(GLOB storage_sources CONFIGURE_DEPENDS src/storage/*.cpp)
 add_library(wv_storage STATIC ${storage_sources})
 target_link_libraries(wv_storage PUBLIC wv_gpu wv_cm)
-if(WARPVERBS_SANITIZE)
-  target_compile_options(wv_storage PRIVATE -O0)  # Optimising it takes longer than its tests do.
-else()
-  wv_precompile(layers TARGETS wv_storage)
-endif()
+wv_precompile(layers TARGETS wv_storage)
 # One translation unit compiles far sooner.
 set_target_properties(wv_storage PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(wv_storage PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)

@@ -19,6 +19,8 @@ function(wv_layer name)
     # At link time g++ forgets that fmt is a system header, and misses a bounds check in it.
     target_link_options(wv_${name} INTERFACE -Wno-stringop-overflow)
     wv_precompile(packet_layers TARGETS wv_${name})
+  elseif(WARPVERBS_SANITIZE AND name MATCHES "^(wire|memory|transport|sim|link|nic)$")
+    wv_precompile(packet_layers TARGETS wv_${name})
   else()
     wv_precompile(layers TARGETS wv_${name})
   endif()

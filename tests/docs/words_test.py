@@ -43,7 +43,7 @@ class Words(unittest.TestCase):
 
     def test_variables_are_known_to_the_sources(self):
         folders = ("src", "cli", "cmake", "compat", "tests", "python")
-        files = [file for folder in folders for file in (ROOT / folder).rglob("*")]
+        files = [file for folder in folders for file in (ROOT / folder).rglob("[!.]*")]
         sources = b"".join(f.read_bytes() for f in [*files, ROOT / "CMakeLists.txt"] if f.is_file())
         for name in {name for p in PAGES for name in re.findall(r"WARPVERBS_(\w+)", p.read_text())}:
             forms = (f"WARPVERBS_{name}", f'"{name}"', f'"{name.lower()}"')
