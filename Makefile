@@ -35,7 +35,7 @@ install:
 	@scripts/install-packages library command
 	@$(configure)
 	@$(compile) --target installed
-	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+	@cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 
 deb:
 	@scripts/install-packages library command deb
