@@ -4,8 +4,7 @@ add_library(wv_storage STATIC ${storage_sources})
 target_link_libraries(wv_storage PUBLIC wv_gpu wv_cm)
 wv_precompile(layers TARGETS wv_storage)
 # One translation unit compiles far sooner.
-set_target_properties(wv_storage PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE} UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(wv_storage PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+set_target_properties(wv_storage PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 wv_feature(storage)
 
 find_path(URING_INCLUDE_DIR liburing.h)
