@@ -6,9 +6,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
-nanobind_add_module(wv_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN warpverbs ${sources})
+nanobind_add_module(wv_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN warpverbs
+                    ${sources})
 get_target_property(nanobind_library wv_python LINK_LIBRARIES)
 target_compile_options(${nanobind_library} PRIVATE -w)
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ${WARPVERBS_PRECOMPILE}
+                      UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(wv_python PRIVATE warpverbs ${CMAKE_DL_LIBS})
 target_compile_definitions(wv_python PRIVATE WARPVERBS_VERSION="${PROJECT_VERSION}"
                            WARPVERBS_HAVE_PACKETS=$<TARGET_EXISTS:wv_packets>)
