@@ -2,7 +2,21 @@
 
 import atexit as _atexit
 
-from . import _core
+try:
+    from . import _core
+except ImportError as _error:
+    if "cannot open shared object" not in str(_error) and "version `" not in str(_error):
+        raise
+    raise ImportError(
+        f"warpverbs cannot load a library that it was built with: {_error}\n"
+        "On the release of Debian or Ubuntu that it was built on, this installs them all:\n"
+        "    sudo apt-get install libisal-dev libspdlog-dev libfmt-dev libpcap-dev liburing-dev\n"
+        "On any other system, build the package there. In a checkout:\n"
+        "    scripts/install-packages library command && pip install .",
+        name=_error.name,
+        path=_error.path,
+    ) from None
+
 from ._closing import close_at_exit as _close_at_exit
 from ._collectives import Collectives
 from ._core import (

@@ -1,6 +1,7 @@
 """What the package carries besides its classes."""
 
 import inspect
+import re
 import shutil
 import signal
 import sys
@@ -47,6 +48,19 @@ def test_importing_it_loads_no_array_library_and_spoils_none():
             import torch
     """)
     assert output == "[]\n"
+
+
+def test_a_missing_library_is_named_with_the_remedy(tmp_path):
+    """The copy asks for a library that no machine has."""
+    package = Path(wv.__file__).parent
+    shutil.copytree(package, tmp_path / "warpverbs", ignore=shutil.ignore_patterns("bin", "lib"))
+    (tmp_path / "warpverbs/lib").mkdir()
+    for library in package.glob("lib/libwarpverbs.so.*"):
+        changed = library.read_bytes().replace(b"libisal.so", b"libnone.so")
+        (tmp_path / "warpverbs/lib" / library.name).write_bytes(changed)
+    output = run(sys.executable, "-c", "import warpverbs", cwd=tmp_path, status=1)
+    assert re.search(r"ImportError: warpverbs cannot load .* libnone\.so", output)
+    assert "apt-get install libisal-dev" in output
 
 
 def test_the_stubs_describe_the_binding():
