@@ -3,8 +3,9 @@
 usage: calls.py PYTHON_CALLS
 
 PYTHON_CALLS is the program that a build with -DWARPVERBS_PYTHON=ON puts in bin. The two take turns
-at batches of 64-byte operations on a queue to itself, and the table has the medians. The stream's
-calls are measured if PyTorch has a GPU.
+at batches of 64-byte operations on a queue to itself, and the table has the medians. Calls on GPU
+memory and on a stream are measured if PyTorch has a GPU. A post of GPU memory from the host also
+asks CUDA whether the current stream is idle, which the C++ call leaves to its caller.
 """
 
 import importlib.util
@@ -31,11 +32,13 @@ def host_cases(nic: wv.Nic, queue: wv.Queue, torch: Any) -> Cases:
     region = nic.register(numpy.zeros(2 * SIZE, numpy.uint8))
     source, to, signal = region.span(0, SIZE), region.remote().span(SIZE), region.remote()
     array, inline, done = region.array[:SIZE], bytes(SIZE), queue.write(to, source)
+    unregistered = array.copy()
     cases: Cases = {
         "write": ("write", lambda: queue.write(to, source)),
         "write with a signal": ("signalled", lambda: queue.write(to, source, then_add=(signal, 1))),
         "write of bytes": ("inline", lambda: queue.write(to, inline)),
         "write of a NumPy view": ("write", lambda: queue.write(to, array)),
+        "write of a short array": ("inline", lambda: queue.write(to, unregistered)),
         "read": ("read", lambda: queue.read(source, to)),
         "fetch_add": ("fetch_add", lambda: queue.fetch_add(to, 1)),
         "done": ("poll", done.done),
@@ -56,6 +59,7 @@ def gpu_cases(nic: wv.Nic, queue: wv.Queue, torch: Any) -> Cases:
     sequence.on(queue).write(to, source)
     return {
         "write of GPU memory": ("gpu_write", lambda: queue.write(to, source)),
+        "write of a GPU tensor": ("gpu_write", lambda: queue.write(to, tensor)),
         "write on a given stream": ("stream_write", lambda: given.write(to, source)),
         "write on the current stream": ("stream_write", lambda: current.write(to, source)),
         "the same, of a tensor": ("stream_write", lambda: current.write(to, tensor)),

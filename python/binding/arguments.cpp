@@ -1,5 +1,7 @@
 #include "arguments.hpp"
 
+#include <nanobind/stl/shared_ptr.h>
+
 #include <algorithm>
 #include <string>
 
@@ -12,6 +14,22 @@ namespace {
 }
 
 [[noreturn]] void raise_value(const std::string& message) { raise(PyExc_ValueError, message); }
+
+/// Null for any other type.
+template <class T>
+const T* instance_of(nb::handle value) {
+  static const nb::handle type = nb::type<T>();
+  const bool is_one = PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
+  return is_one && nb::inst_ready(value) ? nb::inst_ptr<T>(value) : nullptr;
+}
+
+void use_memory(Call& call, const Memory& memory, const Handle& nic, Role role) {
+  call.use(*memory.owner);
+  if (memory.owner->parent() != nic) raise_value("this memory is registered with another Nic");
+  if (role == Role::target && !memory.writable) {
+    raise_value("this memory is read-only: it was registered without Access.LOCAL_WRITE");
+  }
+}
 
 nb::object integer_from(nb::handle value, const char* name) {
   PyObject* integer = PyNumber_Index(value.ptr());
@@ -68,10 +86,9 @@ std::uint64_t count_from(nb::handle value, const char* name, std::uint64_t most)
 }
 
 const RemoteSpan& remote_from(nb::handle value, const char* name) {
-  if (!nb::isinstance<RemoteSpan>(value)) {
-    raise_type(name, "a RemoteSpan, such as window.remote(rank)", value);
-  }
-  return nb::cast<const RemoteSpan&>(value);
+  const auto* span = instance_of<RemoteSpan>(value);
+  if (span == nullptr) raise_type(name, "a RemoteSpan, such as window.remote(rank)", value);
+  return *span;
 }
 
 Extras signal_from(nb::handle then_add, nb::handle then_set) {
@@ -91,14 +108,10 @@ Extras signal_from(nb::handle then_add, nb::handle then_set) {
 }
 
 const Memory& memory_from(Call& call, nb::handle value, const Handle& nic, Role role) {
-  if (!nb::isinstance<Memory>(value)) raise_type("this memory", "one Span or array", value);
-  const auto& memory = nb::cast<const Memory&>(value);
-  call.use(*memory.owner);
-  if (memory.owner->parent() != nic) raise_value("this memory is registered with another Nic");
-  if (role == Role::target && !memory.writable) {
-    raise_value("this memory is read-only: it was registered without Access.LOCAL_WRITE");
-  }
-  return memory;
+  const auto* memory = instance_of<Memory>(value);
+  if (memory == nullptr) raise_type("this memory", "one Span or array", value);
+  use_memory(call, *memory, nic, role);
+  return *memory;
 }
 
 Signal signal_in(const Memory& memory) {
@@ -106,19 +119,36 @@ Signal signal_in(const Memory& memory) {
   return Signal(memory.span);
 }
 
-Local::Local(Call& call, nb::handle value, const Handle& nic, Role role) {
-  if (value.is_none()) return;
-  if (nb::isinstance<nb::bytes>(value)) {
+bool Local::take_one(Call& call, nb::handle value, const Handle& nic, Role role) {
+  if (PyBytes_CheckExact(value.ptr())) {
     const auto bytes = nb::borrow<nb::bytes>(value);
+    if (role != Role::source || bytes.size() > kMaxInlineSize) return false;
     whole = Span(reinterpret_cast<std::uint64_t>(bytes.data()), bytes.size(), 0, MemoryKind::host);
     is_inline = true;
-    return;
+    return true;
   }
-  if (!nb::isinstance<nb::tuple>(value)) {
-    memories[count++] = &memory_from(call, value, nic, role);
-    whole = memories[0]->span;
-    return;
+  const auto* memory = instance_of<Memory>(value);
+  if (memory == nullptr) {
+    found_ = look_up(static_cast<NicObject&>(*nic), value, role == Role::source);
+    if (!found_) return false;
+    memory = &*found_;
   }
+  use_memory(call, *memory, nic, role);
+  memories[count++] = memory;
+  whole = memory->span;
+  return true;
+}
+
+Local::Local(Call& call, nb::handle value, const Handle& nic, Role role) {
+  if ((value.is_none() && role == Role::target) || take_one(call, value, nic, role)) return;
+  static constinit PackageFunction source_of("warpverbs._memory", "source_of");
+  static constinit PackageFunction target_of("warpverbs._memory", "target_of");
+  const nb::handle convert = (role == Role::source ? source_of : target_of).get();
+  converted_ = role == Role::source ? inline_copy(value) : nb::none();
+  if (converted_.is_none()) converted_ = convert(std::static_pointer_cast<NicObject>(nic), value);
+  value = converted_;
+  if (value.is_none() || take_one(call, value, nic, role)) return;
+  if (!nb::isinstance<nb::tuple>(value)) raise_type("this memory", "one Span or array", value);
   if (nb::len(value) > kMaxSegments) {
     raise_value("a list has at most 16 spans, not " + std::to_string(nb::len(value)) +
                 "; for more, use write_pages or read_pages");

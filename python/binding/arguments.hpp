@@ -44,9 +44,12 @@ enum class Role : std::uint8_t { source, target };
 const Memory& memory_from(Call& call, nb::handle value, const Handle& nic, Role role);
 Signal signal_in(const Memory& memory);
 
-/// The local side of a step: nothing, a span, a list of spans, or inline bytes.
+/// The local side of a step: nothing, a span or array, a list of those, or a short source that is
+/// not registered.
 struct Local {
   Local(Call& call, nb::handle value, const Handle& nic, Role role);
+  Local(const Local&) = delete;
+  Local& operator=(const Local&) = delete;
 
   std::span<const Memory* const> parts() const { return std::span(memories).first(count); }
   /// For where a list will not do.
@@ -57,6 +60,13 @@ struct Local {
   std::size_t count = 0;
   Span whole;  ///< Only the size, for a list.
   bool is_inline = false;
+
+ private:
+  /// Returns false unless it is a span, short bytes, or an array that `look_up` finds.
+  bool take_one(Call& call, nb::handle value, const Handle& nic, Role role);
+
+  std::optional<Memory> found_;
+  nb::object converted_;
 };
 
 /// From (kind, local, remote, operand, compare, then_add, then_set, immediate, fenced), or from

@@ -17,6 +17,26 @@
 
 namespace wv::python {
 
+/// A function of python/warpverbs. Importing may give up the GIL, so no static's guard may cover
+/// it.
+class PackageFunction {
+ public:
+  constexpr PackageFunction(const char* module, const char* name) noexcept
+      : module_(module), name_(name) {}
+
+  nb::handle get() {
+    if (function_ == nullptr) {
+      function_ = nb::getattr(nb::module_::import_(module_), name_).release().ptr();
+    }
+    return function_;
+  }
+
+ private:
+  const char* module_;
+  const char* name_;
+  PyObject* function_ = nullptr;
+};
+
 /// One call from Python into the library. What it uses is not shut before it ends, and its waits
 /// end when that is closed, when a signal handler raises, and when the interpreter exits.
 /// It is made and destroyed with the GIL.

@@ -36,7 +36,9 @@ nb::bytes remote_to_bytes(const RemoteSpan& span) {
   return bytes_of(wire);
 }
 
-RemoteSpan remote_from_bytes(const nb::bytes& bytes) {
+RemoteSpan remote_from_bytes(nb::handle data) {
+  const auto bytes = nb::steal<nb::bytes>(PyBytes_FromObject(data.ptr()));
+  if (!bytes.is_valid()) throw nb::python_error();
   Wire wire{};
   if (bytes.size() == wire.size()) std::memcpy(wire.data(), bytes.data(), wire.size());
   if (wire[kValidFlag] != 1 || wire[kBoundsFlag] > 1) {
@@ -139,9 +141,10 @@ Memory borrow_pinned(Call& call, int gpu, std::size_t size) {
 
 void RegionObject::forget() {
   if (owner) {
-    auto at = owner->regions.lower_bound(span.address());
+    auto& alike = owner->regions.at(std::bit_width(span.size()));
+    auto at = alike.lower_bound(span.address());
     while (at->second != this) ++at;
-    owner->regions.erase(at);
+    alike.erase(at);
   }
   owner.reset();
   const nb::object dropped = std::move(array);
@@ -190,10 +193,7 @@ void bind_memory(nb::module_& module) {
 
   module.def("describe_buffer", &describe_buffer, nb::arg().none());
   module.def("describe_dlpack", &describe_dlpack);
-  module.def("keep", [](std::uint64_t address, std::uint64_t size, nb::object array) {
-    sweep();
-    return keep(address, size, std::move(array));
-  });
+  module.def("keep", &keep);
   module.def("copy_of", [](std::uint64_t address, std::size_t size) {
     return nb::bytes(Span(address, size, 0, MemoryKind::host).data(), size);
   });

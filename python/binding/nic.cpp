@@ -3,6 +3,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
+#include <bit>
 #include <string>
 
 #include "arguments.hpp"
@@ -82,7 +83,7 @@ nb::tuple register_array(NicObject& self, std::uint64_t address, std::uint64_t s
   made->remote = region.remote();
   made->writable = allows(access, Access::local_write);
   made->owner = std::static_pointer_cast<NicObject>(self.handle());
-  self.regions.emplace(made->span.address(), made.get());
+  self.regions[std::bit_width(made->span.size())].emplace(made->span.address(), made.get());
   nb::list remotes;
   for (int rank = 0; exposes && rank < self.world->size(); ++rank) {
     remotes.append(made->window.remote(rank));
@@ -151,11 +152,7 @@ void bind_nic(nb::module_& module) {
       .def("make_queues", &make_queues, nb::arg(), nb::arg().none(), nb::arg())
       .def("create_domain",
            [](NicObject& self) { return Call().use(self).nic().create_domain().number; })
-      .def("gpu",
-           [](NicObject& self) {
-             if (self.gpu < 0) self.gpu = Call().use(self).nic().info().gpu;
-             return self.gpu;
-           })
+      .def("gpu", [](NicObject& self) { return Call().use(self).gpu(); })
       .def("info", &nic_info)
       .def("counters", &nic_counters)
       .def("wait_reports",

@@ -18,6 +18,8 @@ struct NicObject final : Resource {
   explicit NicObject(const char* name) : Resource(name, Stage::world, nullptr) {}
 
   Nic& nic() { return world ? world->nic() : *own; }
+  /// -1 until it serves one.
+  int gpu() { return known_gpu < 0 ? known_gpu = nic().info().gpu : known_gpu; }
   void shut() noexcept override {
     world.reset();
     own.reset();
@@ -25,8 +27,9 @@ struct NicObject final : Resource {
 
   std::optional<World> world;
   std::optional<Nic> own;
-  int gpu = -1;                                               ///< Once it is known.
-  std::multimap<std::uint64_t, const RegionObject*> regions;  ///< By address.
+  int known_gpu = -1;
+  /// By the bits in their size, which bounds a search, and then by address.
+  std::map<std::uint64_t, std::multimap<std::uint64_t, const RegionObject*>> regions;
 };
 
 /// Python's `Span`.
@@ -113,6 +116,12 @@ struct CounterObject final : Resource {
 Memory keep(std::uint64_t address, std::uint64_t size, nb::object array);
 /// Pinned memory, from blocks of a power of two that are used again.
 Memory borrow_pinned(Call& call, int gpu, std::size_t size);
+
+/// The span of a plain array of a common type, if it lies in a region. It runs no Python code of
+/// the package's, and refuses nothing.
+std::optional<Memory> look_up(NicObject& nic, nb::handle array, bool may_be_read_only);
+/// Likewise a copy of such an array, if it is short and in host memory; or else None.
+nb::object inline_copy(nb::handle array);
 
 void bind_memory(nb::module_& module);
 void bind_lookup(nb::module_& module);

@@ -19,13 +19,15 @@ struct Posted {
   AnyTicket ticket;
 };
 
-/// Gives None for GPU memory until the caller has `settled` the stream that prepares it.
-nb::object post(QueueObject& self, const nb::tuple& step, bool settled) {
+nb::object post(QueueObject& self, const nb::tuple& step) {
   Call call;
   Queue& queue = call.use(self).queue;
   const Request request(call, step, self.parent());
   const Local& local = request.local;
-  if (!settled && local.on_gpu()) return nb::none();
+  if (local.on_gpu()) {
+    const nb::tuple stream = current_stream(static_cast<NicObject&>(*self.parent()).gpu());
+    synchronize(call, Stream(stream));
+  }
   if (!request.is_receive && queue.status() == Status::not_connected) {
     raise_status(Status::not_connected);
   }

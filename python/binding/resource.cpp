@@ -180,11 +180,12 @@ class Registry {
 
   /// Starts that step for the resources that are ready for it. Returns whether there were any.
   bool start(bool frees) {
-    const auto waits = [frees](const std::shared_ptr<Resource>& resource) {
+    StreamUses::Backlog backlog;
+    const auto waits = [frees, &backlog](const std::shared_ptr<Resource>& resource) {
       if (resource->is_shut_ != frees || resource->calls_ != 0) return true;
       // One that was merely dropped goes on serving until its streams are done with it.
       if (!frees && resource->is_closed()) return false;
-      return resource->claims_ != 0 || resource->streams_.work() != Work::done;
+      return resource->claims_ != 0 || resource->streams_.work(backlog) != Work::done;
     };
     const auto ready = std::ranges::partition(due_, waits);
     if (ready.empty()) return false;

@@ -38,6 +38,8 @@ class Resource {
   const Handle& parent() const { return parent_; }
   /// Needs no GIL.
   bool is_closed() const { return closed_.load(std::memory_order_relaxed) || is_inherited(); }
+  /// From the parent of a fork.
+  bool is_inherited() const { return generation_ != generation; }
   void require_open() const;
 
   /// It has work on that stream, which is not capturing.
@@ -54,8 +56,6 @@ class Resource {
   virtual bool is_quick() const { return false; }
   /// Lets go of Python objects and handles, after `free`.
   virtual void forget() {}
-
-  bool is_inherited() const { return generation_ != generation; }
 
   static inline std::uint32_t generation = 0;  ///< Rises in the child of a fork.
 

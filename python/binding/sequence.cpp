@@ -24,6 +24,9 @@ class Steps {
     } catch (const Error& error) {
       named_.resize(before);
       raise(PyExc_ValueError, error.what());
+    } catch (const nb::python_error&) {
+      named_.resize(before);
+      throw;
     }
     if (queue == nullptr) return;
     named_.push_back(queue->handle());

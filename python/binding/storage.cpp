@@ -171,6 +171,7 @@ void bind_file(nb::module_& module) {
 void bind_storage(nb::module_& module) {
   module.def("open_storage", &open_storage);
   module.def("io_status", [](const Memory& result, bool required) {
+    if (result.owner->is_inherited()) result.owner->require_open();  // Its memory is not mapped.
     if (required) require_done(*result.span.data<IoResult>());
     return to_string(result.span.data<IoResult>()->status);
   });

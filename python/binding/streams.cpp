@@ -59,6 +59,7 @@ constinit struct {
   Function<void*, std::uint64_t, std::size_t, CudaStream> download{"cuMemcpyDtoHAsync_v2"};
   Function<void**, unsigned> create_event{"cuEventCreate"};
   Function<void*, CudaStream> record_event{"cuEventRecord"};
+  Function<CudaStream, void*, unsigned> wait_for_event{"cuStreamWaitEvent"};
   Function<void*> query_event{"cuEventQuery"};
   Function<void*> destroy_event{"cuEventDestroy_v2"};
   Function<void**, void*, void (*)(void*), unsigned, unsigned> create_object{"cuUserObjectCreate"};
@@ -104,6 +105,21 @@ bool is_behind_capture(CudaStream stream) {
   return driver.is_capturing(stream, &status) == kImplicitCapture || status != 0;
 }
 
+/// A graph cannot depend on work from outside it, and its capture began after that anyway.
+void order_after(const nb::tuple& waiting, const nb::tuple& preparing) {
+  const Stream later(waiting);
+  const Stream earlier(preparing);
+  const OnGpu scope(later.gpu);
+  if (is_behind_capture(later.handle) || is_behind_capture(earlier.handle)) return;
+  const char* doing = "wait for the array's stream";
+  void* event = nullptr;
+  check_cuda(driver.create_event(&event, kEventWithoutTiming), doing);
+  int result = driver.record_event(event, earlier.handle);
+  if (result == 0) result = driver.wait_for_event(later.handle, event, 0);
+  driver.destroy_event(event);
+  check_cuda(result, doing);
+}
+
 }  // namespace
 
 void synchronize(Call& call, const Stream& stream) {
@@ -147,30 +163,66 @@ Stream::Stream(const nb::tuple& fields)
       gpu(nb::cast<int>(fields[1])),
       owner(PyTuple_GetItem(fields.ptr(), 2)) {}
 
+nb::tuple current_stream(int gpu) {
+  static constinit PackageFunction current("warpverbs._streams", "current");
+  return nb::cast<nb::tuple>(current.get()(gpu));
+}
+
 void StreamUses::note(const Stream& stream) {
   const auto is_this = [&stream](const Use& use) { return use.stream.handle == stream.handle; };
   if (std::ranges::any_of(uses_, is_this)) return;
   uses_.push_back({stream, nb::borrow(stream.owner)});
+  if (uses_.size() > next_pruning_) forget_idle_streams();
+}
+
+/// For a program that makes a stream for each piece of work. Dropping one runs Python code, so they
+/// leave the list first.
+void StreamUses::forget_idle_streams() {
+  // The newest has not been given its work yet.
+  const auto idle = std::ranges::partition(uses_.begin(), uses_.end() - 1, [](const Use& use) {
+    const OnGpu scope(use.stream.gpu);
+    return use.event != nullptr || is_behind_capture(use.stream.handle) ||
+           driver.query_stream(use.stream.handle) == kNotReady;
+  });
+  const std::vector<Use> dropped(idle.begin(), idle.end());
+  uses_.erase(idle.begin(), idle.end());
+  next_pruning_ = std::max(next_pruning_, 2 * uses_.size());
 }
 
 /// After any error but "not ready" the GPU runs nothing more, so that counts as done.
-Work StreamUses::work() {
+Work StreamUses::work(Backlog& backlog) {
+  static std::uint64_t events_recorded = 0;
   Work work = Work::done;
   for (Use& use : uses_) {
     if (use.done) continue;
+    const auto earliest = backlog.find({use.stream.gpu, use.stream.handle});
+    if (use.event != nullptr && earliest != backlog.end() && earliest->second < use.number) {
+      work = Work::running;
+      continue;
+    }
     const OnGpu scope(use.stream.gpu);
     if (use.event == nullptr) {
       if (is_behind_capture(use.stream.handle)) {
         if (work == Work::done) work = Work::behind_capture;
         continue;
       }
+      use.number = ++events_recorded;
       use.done = driver.create_event(&use.event, kEventWithoutTiming) != 0 ||
                  driver.record_event(use.event, use.stream.handle) != 0;
     }
     use.done = use.done || driver.query_event(use.event) != kNotReady;
-    if (!use.done) work = Work::running;
+    if (use.done) continue;
+    work = Work::running;
+    auto& first =
+        backlog.try_emplace({use.stream.gpu, use.stream.handle}, use.number).first->second;
+    first = std::min(first, use.number);
   }
   return work;
+}
+
+Work StreamUses::work() {
+  Backlog backlog;
+  return work(backlog);
 }
 
 void StreamUses::clear() {
@@ -212,6 +264,7 @@ void bind_streams(nb::module_& module) {
         synchronize(call, Stream(stream));
       },
       nb::arg("stream"), nb::arg("for_whom") = nb::none());
+  module.def("order_after", &order_after);
   module.def("current_gpu", [] {
     int gpu = 0;  // Without a context yet, the library takes the first too.
     return driver.current_gpu(&gpu) == 0 ? gpu : 0;

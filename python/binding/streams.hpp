@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "warpverbs/queue.hpp"
@@ -23,11 +24,18 @@ struct Stream {
   nanobind::handle owner;
 };
 
+/// The fields of the stream that a call without one follows.
+nanobind::tuple current_stream(int gpu);
+
 enum class Work : std::uint8_t { done, running, behind_capture };
 
 /// The streams that have had work on one resource.
 class StreamUses {
  public:
+  /// For one look at many resources: each stream's earliest event that was not reached. Later ones
+  /// need no call to the driver.
+  using Backlog = std::map<std::pair<int, CudaStream>, std::uint64_t>;
+
   StreamUses() = default;
   StreamUses(const StreamUses&) = delete;
   StreamUses& operator=(const StreamUses&) = delete;
@@ -35,6 +43,7 @@ class StreamUses {
 
   void note(const Stream& stream);
   /// Of what they held when this was first asked. Until then, they cost the GPU nothing.
+  Work work(Backlog& backlog);
   Work work();
   void clear();
 
@@ -43,9 +52,13 @@ class StreamUses {
     Stream stream;
     nanobind::object owner;
     void* event = nullptr;
+    std::uint64_t number = 0;  ///< Of its event, in the order of recording.
     bool done = false;
   };
+  void forget_idle_streams();
+
   std::vector<Use> uses_;
+  std::size_t next_pruning_ = 64;  ///< More than PyTorch has in use.
 };
 
 /// Waits for the work that the stream has now. It raises if the stream is capturing.

@@ -22,12 +22,13 @@ class View(NamedTuple):
     on_gpu: bool
     owner: object
     """Keeps the memory alive."""
-    stream: int | None = None
-    """On which the array's library prepares it, if it says."""
 
 
 def view_of(array: Array) -> View:
-    """Raises unless the array is one block of plain bytes, in C order."""
+    """Raises unless the array is one block of plain bytes, in C order.
+
+    If its library names the stream that prepares it, the current stream is put behind that.
+    """
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return _of_tensor(array)
@@ -60,15 +61,19 @@ def hold(array: Array) -> View:
         return view._replace(owner=alias)
     if view.on_gpu or id(view.owner) != id(array):
         return view
-    if getattr(getattr(array, "dtype", None), "hasobject", False):
-        raise _holds_objects()
+    refuse_objects(array)
     try:
         export = memoryview(array)
     except ValueError:  # NumPy has no format for some types, and guards its memory by itself.
         return view
-    if export.format.lstrip("<>@=") == "O":
+    if "O" in re.sub(":[^:]*:", "", export.format):  # Without the names of fields.
         raise _holds_objects()
     return view._replace(owner=export)
+
+
+def refuse_objects(array: Array) -> None:
+    if getattr(getattr(array, "dtype", None), "hasobject", False):
+        raise _holds_objects()
 
 
 def gpu_of(view: View) -> int:
@@ -81,10 +86,7 @@ def gpu_of(view: View) -> int:
 def settle(view: View) -> None:
     """Waits for the GPU work that may still be preparing the array."""
     if view.on_gpu and view.nbytes:
-        gpu = gpu_of(view)
-        _core.synchronize(_streams.current(gpu))
-        if view.stream is not None:
-            _core.synchronize((view.stream, gpu, None))
+        _core.synchronize(_streams.current(gpu_of(view)))
 
 
 def type_name(array: Array) -> str:
@@ -112,11 +114,17 @@ def _of_tensor(tensor: Any) -> View:
         address, nbytes, contiguous = tensor.data_ptr(), tensor.nbytes, tensor.is_contiguous()
     except RuntimeError as error:
         raise ValueError(f"the tensor is not contiguous in plain memory: {error}") from None
-    if not contiguous or (nbytes and not address):
+    if not contiguous or tensor.is_nested:
         raise _not_contiguous()
+    if nbytes and (not address or _end_of(tensor) > tensor.untyped_storage().nbytes()):
+        raise ValueError("the tensor has no memory of its own, or its storage has been shrunk")
     if tensor.is_conj() or tensor.is_neg():
         raise ValueError("the tensor is a conjugated or negated view; call resolve_conj or clone")
     return View(address, nbytes, False, on_gpu, tensor)
+
+
+def _end_of(tensor: Any) -> int:
+    return int(tensor.storage_offset() * tensor.element_size() + tensor.nbytes)
 
 
 def _of_cuda_interface(array: Array, interface: dict[str, Any]) -> View:
@@ -131,15 +139,20 @@ def _of_cuda_interface(array: Array, interface: dict[str, Any]) -> View:
                 raise _not_contiguous()
             step *= length
     address, readonly = interface["data"]
-    return View(address, nbytes, readonly, True, array, interface.get("stream"))
+    view = View(address or 0, nbytes, readonly, True, array)
+    if nbytes and (preparing := interface.get("stream")) is not None:
+        current = _streams.current(gpu_of(view))
+        if preparing != (current[0] or _LEGACY_STREAM):
+            _core.order_after(current, (preparing, current[1], None))
+    return view
 
 
 def _of_dlpack(array: Array) -> View:
-    device = int(array.__dlpack_device__()[0])
+    device, number = map(int, array.__dlpack_device__())
     on_gpu = device in _DLPACK_GPU
     if not on_gpu and device not in _DLPACK_HOST:
         raise ValueError(f"wrong device: DLPack's type {device} is neither the CPU nor a CUDA GPU")
-    stream = _LEGACY_STREAM if on_gpu else None
+    stream = (_streams.current(number)[0] or _LEGACY_STREAM) if on_gpu else None
     try:
         capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
     except TypeError:  # From before DLPack 1.0.
@@ -147,4 +160,4 @@ def _of_dlpack(array: Array) -> View:
     address, nbytes, contiguous, readonly, owner = _core.describe_dlpack(capsule)
     if not contiguous:
         raise _not_contiguous()
-    return View(address, nbytes, readonly, on_gpu, owner, stream)
+    return View(address, nbytes, readonly, on_gpu, owner)

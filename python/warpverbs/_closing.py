@@ -39,7 +39,10 @@ class Closable:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.close(None if kind is None else PATIENCE_AFTER_EXCEPTION)
+        if isinstance(error, SystemExit) and not error.code:
+            self.close(PATIENCE_AT_EXIT)
+        else:
+            self.close(None if kind is None else PATIENCE_AFTER_EXCEPTION)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

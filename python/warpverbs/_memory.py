@@ -94,21 +94,15 @@ def register(
 def span_of(nic: _core.Nic, memory: Memory, *, writable: bool = False) -> Span:
     if isinstance(memory, Span):
         return memory
-    span: Span | None = _core.look_up(nic, memory, False)
-    if span is None:
-        view = _arrays.view_of(memory)
-        if writable and view.readonly:
-            raise ValueError("the array is read-only, so it cannot be a target")
-        span = _core.find_region(nic, view.address, view.nbytes)
-    if span is None:
-        raise _unregistered()
-    return span
+    span = _core.look_up(nic, memory, not writable)
+    return span or _span_at(nic, _arrays.view_of(memory), writable=writable)
 
 
 def source_of(nic: _core.Nic, memory: Memory) -> object:
-    """A span, a tuple of them, or the bytes of a short array that is not registered."""
-    if (found := _core.look_up(nic, memory, True)) is not None:
-        return found
+    """A span, a tuple of them, or the bytes of a short array that is not registered.
+
+    The binding calls this and `target_of` for whatever it does not find by itself.
+    """
     if isinstance(memory, (list, tuple)):
         return tuple(span_of(nic, part) for part in memory)
     view = _arrays.view_of(memory)
@@ -116,19 +110,25 @@ def source_of(nic: _core.Nic, memory: Memory) -> object:
         return span
     if view.nbytes > (0 if view.on_gpu else MAX_INLINE_BYTES):
         raise _unregistered()
+    _arrays.refuse_objects(memory)
     return _core.copy_of(view.address, view.nbytes)
 
 
 def target_of(nic: _core.Nic, memory: Memory | None) -> object:
     if memory is None or isinstance(memory, Span):
         return memory
-    if (found := _core.look_up(nic, memory, False)) is not None:
-        return found
     if isinstance(memory, (list, tuple)):
         return tuple(span_of(nic, part, writable=True) for part in memory)
-    if _arrays.view_of(memory).nbytes == 0:  # An empty tensor has no address.
-        return None
-    return span_of(nic, memory, writable=True)
+    view = _arrays.view_of(memory)
+    return _span_at(nic, view, writable=True) if view.nbytes else None  # Or it has no address.
+
+
+def _span_at(nic: _core.Nic, view: _arrays.View, *, writable: bool) -> Span:
+    if writable and view.readonly:
+        raise ValueError("the array is read-only, so it cannot be a target")
+    if (span := _core.find_region(nic, view.address, view.nbytes)) is None:
+        raise _unregistered()
+    return span
 
 
 def _unregistered() -> ValueError:

@@ -1,10 +1,10 @@
 """The operations, which are the same from the host, on a stream and behind a counter."""
 
+from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
-from . import _core
-from ._core import RemoteSpan, Span
-from ._memory import Memory, source_of, target_of
+from ._core import RemoteSpan
+from ._memory import Memory
 
 Signal = tuple[RemoteSpan, int]
 """The first 8 bytes of a peer's span, and a value."""
@@ -39,10 +39,7 @@ class Operations(Generic[Posted]):
     the operation back until earlier reads and atomics have completed.
     """
 
-    _nic: _core.Nic
-
-    def _post(self, step: Step) -> Posted:
-        raise NotImplementedError
+    _post: Callable[[Step], Posted]
 
     def write(
         self,
@@ -54,9 +51,11 @@ class Operations(Generic[Posted]):
         immediate: int | None = None,
         fenced: bool = False,
     ) -> Posted:
-        """Copies `source` to the peer. Up to 256 bytes of host memory need not be registered."""
-        local = source if isinstance(source, Span) else source_of(self._nic, source)
-        return self._post((WRITE, local, to, 0, 0, then_add, then_set, immediate, fenced))
+        """Copies `source` to the peer. Up to 256 bytes of host memory need not be registered.
+
+        Those are copied during the call, whenever the operation starts.
+        """
+        return self._post((WRITE, source, to, 0, 0, then_add, then_set, immediate, fenced))
 
     def read(
         self,
@@ -68,8 +67,7 @@ class Operations(Generic[Posted]):
         fenced: bool = False,
     ) -> Posted:
         """Copies all of the peer's `source` to the start of `to`."""
-        local = to if isinstance(to, Span) else target_of(self._nic, to)
-        return self._post((READ, local, source, 0, 0, then_add, then_set, None, fenced))
+        return self._post((READ, to, source, 0, 0, then_add, then_set, None, fenced))
 
     def send(
         self,
@@ -81,8 +79,7 @@ class Operations(Generic[Posted]):
         fenced: bool = False,
     ) -> Posted:
         """Delivers `source`, as for `write`, into the peer's oldest receive."""
-        local = source if isinstance(source, Span) else source_of(self._nic, source)
-        return self._post((SEND, local, None, 0, 0, then_add, then_set, immediate, fenced))
+        return self._post((SEND, source, None, 0, 0, then_add, then_set, immediate, fenced))
 
     def fetch_add(
         self,
@@ -95,8 +92,7 @@ class Operations(Generic[Posted]):
         fenced: bool = False,
     ) -> Posted:
         """Adds to the peer's aligned 64-bit word. Its old value goes to `out`."""
-        local = None if out is None else target_of(self._nic, out)
-        return self._post((FETCH_ADD, local, word, value, 0, then_add, then_set, None, fenced))
+        return self._post((FETCH_ADD, out, word, value, 0, then_add, then_set, None, fenced))
 
     def compare_swap(
         self,
@@ -110,9 +106,8 @@ class Operations(Generic[Posted]):
         fenced: bool = False,
     ) -> Posted:
         """Stores `desired` in the word if it holds `expected`. Its old value goes to `out`."""
-        local = None if out is None else target_of(self._nic, out)
         return self._post(
-            (COMPARE_SWAP, local, word, desired, expected, then_add, then_set, None, fenced)
+            (COMPARE_SWAP, out, word, desired, expected, then_add, then_set, None, fenced)
         )
 
     def signal(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # A build without libpcap has no `_core.PacketPort`.
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -109,7 +110,7 @@ class PacketPort(Closable):
 
 
 class PacketReceiver:
-    """A receive queue. Iterating gives its packets until the source ends."""
+    """A receive queue. Iterating gives its packets until the source ends, with no deadline."""
 
     def __init__(self, port: _core.PacketPort, queue: int) -> None:
         self._port = port
@@ -126,7 +127,7 @@ class PacketReceiver:
         return packets
 
     def __iter__(self) -> Iterator[Packet]:
-        while packets := self.receive():
+        while packets := self.receive(timeout=math.inf):
             yield from packets
 
     def device_handle(self) -> DeviceHandle:

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple, TypedDict
 
-from . import _core, _streams
+from . import _core
 from ._closing import Closable
 from ._core import ReceiveTicket, Span, Ticket
 from ._counter import Counter
 from ._kernels import DeviceHandle, device_handle
-from ._memory import Memory, span_of, target_of
+from ._memory import Memory, span_of
 from ._operations import RECEIVE, Operations, Step
 from ._sequence import StreamQueue
 from ._settings import Time
@@ -62,6 +62,7 @@ class Queue(Operations[Ticket], Closable):
     def __init__(self, nic: _core.Nic, core: _core.Queue) -> None:
         self._nic = nic
         self._core = core
+        self._post = core.post
         self._gpu = -1
 
     @property
@@ -75,8 +76,7 @@ class Queue(Operations[Ticket], Closable):
 
     def receive(self, to: Memory | None = None) -> ReceiveTicket:
         """Offers a buffer to the peer's next send, or write with an immediate."""
-        local = to if isinstance(to, Span) else target_of(self._nic, to)
-        return self._post((RECEIVE, local))  # type: ignore[return-value]
+        return self._post((RECEIVE, to))  # type: ignore[return-value]
 
     def wait_signal(self, signal: Memory, value: int, timeout: Time | None = None) -> None:
         """Blocks until the first 8 bytes of `signal` hold `value` or more."""
@@ -129,13 +129,6 @@ class Queue(Operations[Ticket], Closable):
     def counters(self) -> dict[str, int]:
         return self._core.counters()
 
-    def _post(self, step: Step) -> Ticket:
-        ticket = self._core.post(step, False)
-        while ticket is None:
-            _core.synchronize(_streams.current(self._nic.gpu()))
-            ticket = self._core.post(step, True)
-        return ticket
-
     def _bind(self) -> int:
         if self._gpu < 0:
             self._core.device()
@@ -152,7 +145,6 @@ class DeferredQueue(Operations[None]):
     def __init__(
         self, queue: Queue, counter: Counter | None, threshold: int, completion: Counter | None
     ) -> None:
-        self._nic = queue._nic
         self._queue = queue._core
         self._trigger = (
             None if counter is None else counter._core,
@@ -161,7 +153,7 @@ class DeferredQueue(Operations[None]):
         )
 
     def receive(self, to: Memory | None = None) -> None:
-        self._post((RECEIVE, target_of(self._nic, to)))
+        self._post((RECEIVE, to))
 
     def _post(self, step: Step) -> None:
         _core.defer(self._queue, step, *self._trigger)

@@ -21,9 +21,11 @@ class Steps(Operations[None]):
     A wait that fails, or passes its deadline, fails the queue, and the stream goes on.
     """
 
+    _nic: _core.Nic
+
     def receive(self, to: Memory | None = None, *, ticket: Memory | None = None) -> None:
         """`ticket` is 16 bytes of GPU or pinned memory, which then name it for `wait_receive`."""
-        self._post((kinds.RECEIVE, target_of(self._nic, to), target_of(self._nic, ticket)))
+        self._post((kinds.RECEIVE, to, target_of(self._nic, ticket)))
 
     def wait_signal(self, signal: Memory, value: int, timeout: Time | None = None) -> None:
         """Waits until the signal, in GPU or pinned memory, holds `value` or more."""

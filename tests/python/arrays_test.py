@@ -1,6 +1,7 @@
 """Arrays are used in place, by every protocol, and cannot move while they are registered."""
 
 import array
+import ctypes
 import gc
 import mmap
 import weakref
@@ -94,6 +95,73 @@ def test_a_registered_buffer_cannot_be_resized_or_unmapped(nic):
     growing.clear()
 
 
+def test_a_structure_that_holds_objects_is_refused(nic):
+    def structure(kind):
+        return type("Record", (ctypes.Structure,), {"_fields_": [("Offset", kind)]})()
+
+    assert nic.register(structure(ctypes.c_int64)).nbytes == 8
+    with pytest.raises(ValueError, match="Python objects"):
+        nic.register(structure(ctypes.py_object))
+
+
+@pytest.mark.parametrize("kind", ["numpy", "bytearray", "torch"])
+def test_the_commonest_arrays_are_posted_without_the_slow_checks(pair, request, monkeypatch, kind):
+    make = {"numpy": np.array, "bytearray": bytearray}.get(kind)
+    source = (make or request.getfixturevalue("torch").from_numpy)(random_bytes(500))
+    _region, target = pair.a.register(source), pair.b.register(np.zeros(500, np.uint8))
+    monkeypatch.delattr(wv._arrays, "view_of")
+    pair.out.write(target.remote(), source).wait()
+    assert np.array_equal(target.array, random_bytes(500))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float8_e4m3fn", "complex128"])
+def test_a_view_of_a_tensor_is_posted_with_exactly_its_bytes(pair, torch, dtype):
+    data, inbox = random_bytes(1024), pair.b.register(bytearray(1024))
+    _region, tensor = pair.a.register(data), torch.from_numpy(data).view(getattr(torch, dtype))
+    for view, start in [(tensor.view(4, 2, -1)[1:3], 256), (tensor[1], tensor.element_size())]:
+        ticket = pair.back.receive(inbox)
+        pair.out.send(view)
+        assert inbox.array[: ticket.wait().nbytes] == data[start:][: view.nbytes].tobytes()
+
+
+def test_a_view_is_found_among_regions_of_any_size(pair):
+    data, target = random_bytes(5000), pair.b.register(np.zeros(300, np.uint8))
+    _regions = [pair.a.register(data[at : at + 4]) for at in range(0, 5000, 100)]
+    with pair.a.register(data[:4095]):
+        for at in (0, 2049, 3795):
+            pair.out.write(target.remote(), data[at : at + 300]).wait()
+            assert np.array_equal(target.array, data[at : at + 300])
+        with pytest.raises(ValueError, match="not registered"):
+            pair.out.write(target.remote(), data[3796:4096])
+
+
+@pytest.mark.parametrize("place", ["host", "stream"])
+def test_a_post_follows_the_stream_that_the_cuda_array_interface_names(pair, gpu, place):
+    source, target = gpu.array(np.zeros(500, np.uint8)), pair.b.register(np.zeros(500, np.uint8))
+    _region, on, stream = pair.a.register(source), pair.out.on(), gpu.stream()
+    gpu.upload(source, random_bytes(500), stream, delay_ms=100)
+    wrapped = OnlyCudaInterface(source, stream=wv._streams.given(stream, 0)[0])
+    poster = on if place == "stream" else pair.out
+    poster.write(target.remote(), wrapped)
+    poster.wait_all()
+    on.synchronize()
+    assert np.array_equal(target.array, random_bytes(500))
+
+
+def test_a_dlpack_producer_is_told_the_current_stream(nic, gpu):
+    told, stream = [], gpu.stream()
+
+    class Producer(OnlyDlpack):
+        def __dlpack__(self, stream, **options):
+            told.append(stream)
+            return super().__dlpack__(**options)
+
+    nic.register(Producer(np.zeros(0), device=2))
+    with gpu.current(stream):
+        nic.register(Producer(np.zeros(0), device=2))
+    assert told == [1, wv._streams.given(stream, 0)[0]]
+
+
 def test_the_cuda_array_interface(pair, gpu):
     target = gpu.array(np.zeros((8, 1, 1000), np.uint8))
     wrapped = OnlyCudaInterface(target, strides=(1000, 5, 1), stream=1)
@@ -101,6 +169,7 @@ def test_the_cuda_array_interface(pair, gpu):
     fill(pair, wrapped, random_bytes(8000))
     assert np.array_equal(gpu.read(target).ravel(), random_bytes(8000))
     assert pair.b.info().gpu == 0
+    assert pair.b.register(OnlyCudaInterface(target, shape=(0,), data=(None, False))).nbytes == 0
 
 
 def test_a_bad_cuda_array_interface_is_refused(pair, gpu):
@@ -168,6 +237,31 @@ def test_bad_tensors_are_refused(nic, torch):
     ]:
         with pytest.raises(ValueError, match=cause):
             nic.register(tensor)
+
+
+def test_views_of_a_registered_tensor_are_checked_at_each_post(pair, torch):
+    whole, target = torch.ones(64, dtype=torch.complex64), pair.b.register(np.zeros(128, "f4"))
+    _region = pair.a.register(whole)
+    for view, cause in [
+        (whole[::2], "not contiguous"),
+        (whole.conj(), "conjugated"),
+        (whole.conj().imag.as_strided((64,), (1,)), "negated"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            pair.out.write(target.remote(), view)
+    with pytest.raises(ValueError, match="not contiguous"):
+        pair.out.write(target.remote(), whole.to_sparse())
+    pair.out.write(target.remote(), whole[:0]).wait()
+    pair.out.write(target.remote(), whole.as_strided((1, 40), (7, 1), 24)).wait()
+    assert target.array.tolist() == [1, 0] * 40 + [0] * 48
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused(pair, torch):
+    part = torch.zeros(64)[8:]
+    part.untyped_storage().resize_(0)
+    for call in (pair.out.send, pair.a.register):
+        with pytest.raises(ValueError, match="storage has been shrunk"):
+            call(part)
 
 
 def test_pinned_tensors_and_gpu_dlpack(pair, cuda_torch):

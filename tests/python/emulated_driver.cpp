@@ -232,6 +232,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   stream_of(stream).enqueue([records = event_of(event)] { --*records, records->notify_all(); });
   return CUDA_SUCCESS;
 }
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  stream_of(stream).enqueue([records = event_of(event)] {
+    for (int left = 0; (left = *records) != 0;) records->wait(left);
+  });
+  return CUDA_SUCCESS;
+}
 CUresult cuEventQuery(CUevent event) {
   return *event_of(event) == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }

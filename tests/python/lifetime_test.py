@@ -4,6 +4,8 @@ import gc
 import itertools
 import random
 import signal
+import sys
+import threading
 import weakref
 
 import numpy as np
@@ -172,6 +174,17 @@ def test_ctrl_c_in_a_with_block_ends_the_program():
     assert output.endswith("KeyboardInterrupt\n")
 
 
+def test_a_successful_exit_from_a_with_block_lets_its_work_finish(pair):
+    inbox = pair.b.register(bytearray(4))
+    late = threading.Timer(0.3, pair.back.receive, [inbox])
+    with pytest.raises(SystemExit), pair.out:
+        pair.out.send(b"last")
+        late.start()
+        sys.exit(0)
+    late.join()
+    assert inbox.array == b"last"
+
+
 def test_what_is_posted_just_before_exit_arrives(tmp_path):
     path = tmp_path / "target"
     run_script(f"""
@@ -208,5 +221,5 @@ def test_the_child_of_a_fork_is_refused_its_parents_objects_and_can_make_its_own
         queue.write(remote, b"up").wait()
         print(window.array.decode())
     """)
-    refusal = "this World is closed in the child of a fork; make a new one"
+    refusal = "this Queue is closed in the child of a fork; make a new one"
     assert output.splitlines() == [refusal, "ok", "up"]

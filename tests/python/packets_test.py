@@ -51,6 +51,13 @@ def test_a_datagram_is_answered():
             port.sender().send(frame)
 
 
+def test_iterating_outlasts_a_quiet_spell():
+    port = wv.PacketPort(udp="127.0.0.1:0", timeout="20 ms")
+    address = "127.0.0.1", int(port.info().name.split(":")[1])
+    with socket.socket(type=socket.SOCK_DGRAM) as peer, soon(lambda: peer.sendto(b"late", address)):
+        assert next(iter(port.receiver())).data.endswith(b"late")
+
+
 def test_waits_end_and_bad_input_is_refused():
     port = wv.PacketPort(udp="127.0.0.1:0", timeout=HOUR)
     receiver = port.receiver()

@@ -3,6 +3,7 @@
 import gc
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -93,7 +94,8 @@ def test_pytorchs_stream_comes_before_cupys_unless_it_is_the_default(monkeypatch
     def fake(**fields):
         return types.SimpleNamespace(**fields)
 
-    torch = fake(cuda=fake(is_initialized=lambda: True), _C=fake())
+    torch = types.ModuleType("torch")
+    torch.cuda, torch._C = fake(is_initialized=lambda: True), fake()
     monkeypatch.setitem(sys.modules, "torch", torch)
     monkeypatch.setitem(
         sys.modules, "cupy", fake(cuda=fake(get_current_stream=lambda _: fake(ptr=9)))
@@ -213,6 +215,45 @@ def test_a_stream_keeps_what_is_dropped_behind_it(pair, gpu):
     on.synchronize()
     assert np.array_equal(target.array, random_bytes(1 << 20))
     assert released(pair.a, alive)
+
+
+def test_many_arrays_that_wait_for_one_stream_all_go_once_it_is_done(pair, gpu):
+    held, stream = regions(gpu, pair.a, *[words()] * 6), gpu.stream()
+    alive, on = [gpu.watch(region.array) for region in held], pair.out.on(stream)
+    gate = pair.a.register(gpu.array(words()))
+    on.wait_signal(gate, 1)
+    while held:
+        on.wait_signal(held.pop(), 0)
+    assert all(each() for each in alive)
+    pair.back.signal(then_add=(gate.remote(), 1)).wait()
+    on.synchronize()
+    assert released(pair.a, lambda: any(each() for each in alive))
+
+
+def test_a_queue_lets_go_of_streams_that_are_done(pair, gpu):
+    class Stream:
+        def __init__(self):
+            self.real = gpu.stream()
+            self.cuda_stream = wv._streams.given(self.real, 0)[0]
+
+    alive = []
+    for _ in range(100):
+        alive.append(weakref.ref(stream := Stream()))
+        pair.out.on(stream).wait_all()
+        stream.real.synchronize()
+    assert sum(reference() is not None for reference in alive) <= 64
+
+
+def test_a_refused_step_leaves_a_sequence_as_it_was(pair, gpu):
+    refused, flag = regions(gpu, pair.a, words(), words())
+    sequence, stream = wv.Sequence(pair.a), gpu.stream()
+    with pytest.raises(ValueError, match="needs 8 bytes"):
+        sequence.set(refused.span(1), 1)
+    refused.close()
+    sequence.set(flag, 3)
+    sequence.enqueue(stream)
+    stream.synchronize()
+    assert gpu.read(flag.array)[0] == 3
 
 
 def test_a_graph_keeps_its_queue_and_array_until_it_goes(pair, gpu):
