@@ -60,6 +60,7 @@ Json result_json(const Result& result) {
           {"verified", result.verified},
           {"mean_us", or_null(figures.mean_us)},
           {"seconds", figures.seconds},
+          {"cpu_seconds", result.cpu_seconds},
           {"from", name(spec.from)},
           {"memory", name(spec.memory)},
           {"iterations", spec.iterations},

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <mutex>
 
 #include "perf/buffers.hpp"
@@ -53,21 +54,28 @@ void add_counts(Figures& figures, const Tally& before, const Tally& after) {
   figures.rnr_naks = after.rnr_naks - before.rnr_naks;
 }
 
-Timings run_pass(World& world, std::span<Queue> queues, Buffers& buffers, const Case& pass) {
+struct Pass {
+  Timings timings;
+  double cpu_seconds = 0;
+};
+
+Pass run_pass(World& world, std::span<Queue> queues, Buffers& buffers, const Case& pass) {
   buffers.reset();
   const std::vector<Job> jobs = buffers.jobs(pass);
   const auto driver = pass.from == From::stream ? make_stream_driver(world.nic(), queues, jobs)
                       : pass.uses_gpu()         ? make_gpu_driver(queues, jobs)
                                                 : make_cpu_driver(queues, jobs);
   world.barrier();
+  const std::clock_t start = std::clock();
   if (const Status status = driver->run(); status != Status::ok) {
     std::string message = fmt::format("{}: the {} got {}: {}", describe(pass), role(world.rank()),
                                       to_string(status), wv::describe(status));
     for (const WaitReport& wait : world.nic().wait_reports()) message += "\n  " + wait.to_string();
     abandon(message);
   }
+  const double cpu_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   world.barrier();
-  return driver->timings();
+  return {driver->timings(), cpu_seconds};
 }
 
 double percentile(std::vector<float>& samples, double fraction) {
@@ -134,8 +142,8 @@ Result measure(World& world, const Case& spec) {
   }
 
   const Tally before = tally(world, queues);
-  Timings timings = run_pass(world, queues, buffers, spec);
-  Figures figures = initiator ? figures_of(spec, std::move(timings)) : Figures();
+  Pass timed = run_pass(world, queues, buffers, spec);
+  Figures figures = initiator ? figures_of(spec, std::move(timed.timings)) : Figures();
   add_counts(figures, before, tally(world, queues));
   if (spec.verify) verify_both_ends(world, buffers, spec);
 
@@ -145,6 +153,7 @@ Result measure(World& world, const Case& spec) {
           .mtu = info.mtu,
           .lanes = world.nic().info().lanes,
           .figures = world.all_gather(figures).at(kInitiatorRank),
+          .cpu_seconds = timed.cpu_seconds,
           .verified = spec.verify};
 }
 

@@ -27,6 +27,7 @@ struct Result {
   std::uint32_t mtu = 0;
   std::uint32_t lanes = 0;
   Figures figures;
+  double cpu_seconds = 0;  ///< Of all the threads of this process, over the timed pass.
   bool verified = false;
 };
 

@@ -1,6 +1,7 @@
 """`warpverbs perf` from CPU threads, with both ends in one process."""
 
 import json
+import resource
 
 from support import BANDWIDTH_TESTS, CONTRACT_FIELDS, LATENCY_TESTS, ProgramTest, main
 
@@ -55,6 +56,17 @@ class Output(ProgramTest):
         self.assertAlmostEqual(row["mops"] * 1e6 * row["seconds"], 3 * 2 * 8)
         self.assertAlmostEqual(row["gb_per_s"] * 1e9 * row["seconds"], 3 * 2 * 8 * 1000)
         self.assertEqual([row["mean_us"], row["p50_us"], row["p99_us"]], [None] * 3)
+
+    def test_cpu_time_covers_only_the_timed_pass(self) -> None:
+        def spent() -> float:
+            usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+            return usage.ru_utime + usage.ru_stime
+
+        before = spent()
+        rows = self.perf(f"write-bw --size 64,128,256,512 {SHORT}")
+        passes = [row["cpu_seconds"] for row in rows]
+        self.assertGreater(min(passes), 0)
+        self.assertLess(sum(passes), spent() - before)
 
     def test_latency_is_one_way_for_ping_pongs_and_the_round_trip_otherwise(self) -> None:
         for test, legs in (("write-lat", 2), ("send-lat", 2), ("read-lat", 1), ("atomic-lat", 1)):
