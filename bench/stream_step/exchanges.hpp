@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "ranks/nccl.hpp"
 #include "relay.hpp"
 
 class Exchange {
@@ -24,22 +25,4 @@ std::unique_ptr<Exchange> warpverbs_exchange(const Relay& relay, std::size_t siz
 
 std::unique_ptr<Exchange> staged_mpi_exchange(const Relay& relay, std::size_t size);
 
-/// NCCL on loopback sockets, loaded at run time.
-class Nccl {
- public:
-  explicit Nccl(int rank);
-  Nccl(const Nccl&) = delete;
-  Nccl& operator=(const Nccl&) = delete;
-  ~Nccl();
-
-  /// Empty if both ranks have it.
-  const std::string& why_absent() const { return why_absent_; }
-  std::string version() const;
-  std::unique_ptr<Exchange> exchange(const Relay& relay, std::size_t size) const;
-
- private:
-  struct Library;
-  class SendReceive;
-  std::unique_ptr<Library> library_;
-  std::string why_absent_;
-};
+std::unique_ptr<Exchange> nccl_exchange(const Nccl& nccl, const Relay& relay, std::size_t size);

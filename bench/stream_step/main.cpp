@@ -1,15 +1,12 @@
 // Times "a kernel, then an exchange with a peer" for warpverbs, NCCL and host-staged Open MPI.
 #include <fmt/core.h>
-#include <mpi.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <cstdio>
-#include <cstdlib>
-#include <ctime>
 
 #include "common/flags.hpp"
 #include "exchanges.hpp"
+#include "ranks/ranks.hpp"
 #include "report.hpp"
 #include "warpverbs/gpus.hpp"
 
@@ -21,6 +18,7 @@ Both ranks use the first GPU, so start CUDA MPS first. All traffic stays on loop
   --hundreds N  hundreds of steps in one timing (default: 10)
   --repeats N   timings of each row (default: 3)
   --only TEXT   only the rows whose names contain it, or "asleep"
+  --small       only the rows of 64 B
   --json        print JSON in place of the table
   --verbose     print each timing as it ends
 )";
@@ -34,6 +32,7 @@ struct Options {
       : hundreds(flags.number("--hundreds", 10, 1, 100'000)),
         repeats(flags.number("--repeats", 3, 1, 1000)),
         only(flags.text("--only").value_or("")),
+        small(flags.has("--small")),
         json(flags.has("--json")),
         verbose(flags.has("--verbose")) {
     flags.finish();
@@ -43,44 +42,10 @@ struct Options {
   int hundreds;
   int repeats;
   std::string only;
+  bool small;
   bool json;
   bool verbose;
 };
-
-/// Keeps both peers on loopback TCP. It must come before any thread starts.
-void configure_peers() {
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  for (const auto& [name, value] : {std::pair{"OMPI_MCA_pml", "ob1"},
-                                    {"OMPI_MCA_btl", "tcp,self"},
-                                    {"OMPI_MCA_btl_tcp_if_include", "lo"},
-                                    {"OMPI_MCA_osc", "^ucx"},
-                                    {"NCCL_SOCKET_IFNAME", "lo"},
-                                    {"NCCL_NET", "Socket"},
-                                    {"NCCL_NET_PLUGIN", "none"},
-                                    {"NCCL_RAS_ENABLE", "0"},
-                                    {"NCCL_IB_DISABLE", "1"},
-                                    {"NCCL_P2P_DISABLE", "1"},
-                                    {"NCCL_SHM_DISABLE", "1"}}) {
-    setenv(name, value, 1);
-  }
-  // NCCL accepts two ranks on one GPU only if it takes them to be on different hosts.
-  setenv("NCCL_HOSTID", fmt::format("stream-step-{}", getpid()).c_str(), 1);
-  // These favour the peers. With Open MPI's default, 64 KiB just needs a second round trip.
-  setenv("OMPI_MCA_btl_tcp_eager_limit", "131072", 0);
-  setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", 0);
-  // NOLINTEND(concurrency-mt-unsafe)
-}
-
-double milliseconds(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return 1e3 * static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_nsec);
-}
-
-double greatest(double value) {
-  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-  return value;
-}
 
 class Bench {
  public:
@@ -98,6 +63,7 @@ class Bench {
  private:
   void plan() {
     for (const std::size_t size : {kSmall, kLarge}) {
+      if (options_.small && size != kSmall) continue;
       add_contenders(size, false);
       if (Relay::can_launch_early()) add_contenders(size, true);
     }
@@ -134,7 +100,7 @@ class Bench {
   std::unique_ptr<Exchange> make(const Row& row) const {
     relay_.reset(row.size);
     MPI_Barrier(MPI_COMM_WORLD);
-    if (row.contender == Contender::nccl) return nccl_->exchange(relay_, row.size);
+    if (row.contender == Contender::nccl) return nccl_exchange(*nccl_, relay_, row.size);
     if (row.contender == Contender::mpi) return staged_mpi_exchange(relay_, row.size);
     return warpverbs_exchange(relay_, row.size, row.queues);
   }
@@ -172,9 +138,13 @@ class Bench {
     for (int i = 0; i < kUntimedHundreds; ++i) hundred();
     settle();
     const double start = milliseconds(CLOCK_MONOTONIC);
+    const double cpu_start = milliseconds(CLOCK_PROCESS_CPUTIME_ID);
     for (int i = 0; i < options_.hundreds; ++i) hundred();
     check(cudaStreamSynchronize(relay_.stream()));
-    const double taken = greatest(milliseconds(CLOCK_MONOTONIC) - start);
+    const double own = milliseconds(CLOCK_MONOTONIC) - start;
+    const double cpu = milliseconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_start;
+    const double taken = greatest(own);
+    row.cores += total(cpu) / taken / options_.repeats;
     row.microseconds.push_back(1e3 * taken / (kStepsInGraph * options_.hundreds));
     if (options_.verbose && relay_.rank() == 0) {
       fmt::print(stderr, "{:>6}  {:<31} {:>8.2f} us  {}\n", row.size, row.name(),
@@ -225,17 +195,7 @@ class Bench {
 };
 
 int run(const Options& options) {
-  int rank = 0;
-  int ranks = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (ranks != 2) throw std::invalid_argument("it needs exactly two ranks; see --help");
-  if (const std::string why = wv::survey_gpus().why_none; !why.empty()) {
-    throw std::runtime_error("it needs a GPU: " + why);
-  }
-#ifndef OPEN_MPI
-  throw std::runtime_error("it must be built with Open MPI, which it knows how to keep on TCP");
-#endif
+  const int rank = join_ranks(NcclNetwork::sockets);
   const Report report = Bench(options, rank).run();
   if (rank == 0) fmt::print("{}", options.json ? report.json() : report.table());
   std::fflush(stdout);
@@ -245,20 +205,13 @@ int run(const Options& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  bool joined = false;
   try {
     Flags flags(argc, argv);
     if (flags.has("--help")) return std::fputs(kUsage, stdout) < 0 ? 1 : 0;
-    const Options options(flags);
-    configure_peers();
-    int level = 0;
-    joined = MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level) == MPI_SUCCESS;
-    const int status = run(options);
+    const int status = run(Options(flags));
     MPI_Finalize();
     return status;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "stream_step: %s\n", error.what());
-    if (joined) MPI_Abort(MPI_COMM_WORLD, 1);
-    return 1;
+    return abort_ranks("stream_step", error.what());
   }
 }

@@ -85,8 +85,9 @@ std::string Report::json() const {
   std::string text =
       fmt::format(R"({{"setting": "{}", "verified": {}, "results": [)", setting, verified);
   for (const Row& row : rows) {
-    text += fmt::format(R"({}{{"name": "{}", "size": {}, "step_us": {:.3f}}})",
-                        &row == rows.data() ? "" : ", ", row.name(), row.size, row.median());
+    text +=
+        fmt::format(R"({}{{"name": "{}", "size": {}, "step_us": {:.3f}, "cores": {:.3f}}})",
+                    &row == rows.data() ? "" : ", ", row.name(), row.size, row.median(), row.cores);
   }
   text += R"(], "ratios": [)";
   for (const char* comma = ""; const Ratio& ratio : ratios(rows)) {

@@ -16,6 +16,7 @@ struct Row {
   int queues = 0;  ///< Ours only.
   bool graph = false;
   std::vector<double> microseconds{};  ///< For a step, in each repeat.
+  double cores = 0;                    ///< Kept busy by both ranks together, on average.
 
   std::string name() const;
   double median() const;

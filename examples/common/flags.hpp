@@ -26,13 +26,16 @@ class Flags {
 
   int number(const std::string& name, int fallback, int least, int most) {
     const std::optional<std::string> value = text(name);
-    if (!value) return fallback;
+    return value ? parse_number(name, *value, least, most) : fallback;
+  }
+
+  static int parse_number(const std::string& name, const std::string& value, int least, int most) {
     int number = 0;
-    const char* end = value->data() + value->size();
-    const auto [stop, error] = std::from_chars(value->data(), end, number);
+    const char* end = value.data() + value.size();
+    const auto [stop, error] = std::from_chars(value.data(), end, number);
     if (error == std::errc() && stop == end && number >= least && number <= most) return number;
     throw std::invalid_argument(name + " takes a whole number from " + std::to_string(least) +
-                                " to " + std::to_string(most) + ", not '" + *value + "'");
+                                " to " + std::to_string(most) + ", not '" + value + "'");
   }
 
   /// Throws if any word is left.
