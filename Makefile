@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 TEST_JOBS ?= 2
 PREFIX ?= /usr/local
 
-.PHONY: build demo test install deb lint clean
+.PHONY: build demo test bench install deb lint clean
 .NOTPARALLEL:
 
 # Ninja is optional, and a folder keeps the generator that it was first configured with.
@@ -30,6 +30,12 @@ test:
 	@$(compile)
 	@ctest --test-dir "$(BUILD)" --parallel $(TEST_JOBS) --output-on-failure --no-tests=error \
 		$(CTEST_ARGS)
+
+bench:
+	@scripts/install-packages library command bench
+	@$(configure)
+	@$(compile) --target installed bench_programs
+	@python3 -B bench/suite "$(BUILD)/bin" $(BENCH_ARGS)
 
 install:
 	@scripts/install-packages library command
