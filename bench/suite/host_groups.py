@@ -104,10 +104,8 @@ def perf_between(lab: Lab, link: Link, entry: Entry, size: int, rounds: int) -> 
 
 def between_namespaces(lab: Lab) -> Plan:
     def run(mtu: int, offload: bool, size: int, entry: Entry) -> Iterator[Sample]:
-        traffic = (
-            (1024 if offload and size == MIB else 256) * MIB // (2 if lab.options.quick else 1)
-        )
-        with veth(mtu, offload) as link:
+        traffic = (1024 if size == MIB else 256) * MIB // (2 if lab.options.quick else 1)
+        with veth(lab, mtu, offload) as link:
             measure = perf_between if entry.role == "ours" else ucx
             yield measure(lab, link, entry, size, traffic // size)
 

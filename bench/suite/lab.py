@@ -26,7 +26,7 @@ def environment() -> dict[str, str]:
     """The caller's, less what would change a peer's defaults or take traffic off loopback."""
     dropped = ("NCCL_", "UCX_", "OMPI_MCA_", "WARPVERBS_ADDRESS")
     kept = {name: text for name, text in os.environ.items() if not name.startswith(dropped)}
-    path = f"{kept.get('PATH', os.defpath)}:/usr/local/cuda/bin"
+    path = f"{kept.get('PATH', os.defpath)}:/usr/local/cuda/bin:/usr/sbin:/sbin"
     return kept | {"PATH": path, "WARPVERBS_PATH": "roce"}
 
 

@@ -43,7 +43,8 @@ def loopback() -> Iterator[Link]:
 
 
 @contextlib.contextmanager
-def veth(mtu: int, offload: bool) -> Iterator[Link]:
+def veth(lab: Lab, mtu: int, offload: bool) -> Iterator[Link]:
+    """Without offload, the kernel cuts each batch of TCP or UDP into packets before the link."""
     if why := why_no_namespaces():
         raise SkippedError(why)
     with network.Network() as net:
@@ -51,7 +52,11 @@ def veth(mtu: int, offload: bool) -> Iterator[Link]:
         net.link(server, "10.77.0.1", client, "10.77.0.2", mtu, "wire")
         for host in (server, client):
             host.shell("mount -t sysfs sysfs /sys")  # Where UCX looks for interfaces.
-            host.shell(f"ip link set wire gso_max_segs {65535 if offload else 1}")
+            # The tests' limit of one segment would slow TCP far more than a card without offload.
+            host.shell("ip link set wire gso_max_segs 65535")
+            if not offload:
+                features = ["tso", "off", "tx-udp-segmentation", "off"]
+                lab.run([*host.enter, lab.tool("ethtool", "ethtool"), "-K", "wire", *features])
         yield Link(server.enter, client.enter, "10.77.0.1", "wire")
 
 
