@@ -14,8 +14,8 @@ namespace wv {
 /// | A collective call of a `World` | Throws `Error`, as do all its later ones. |
 /// | Closing a queue or a world | No longer waits for its operations, or for the other ranks. |
 ///
-/// An interrupted post is not made, and nothing later reports that: check each ticket, or a signal
-/// that follows it would arrive without its data.
+/// An interrupted post is not made. Nor, while this lives, are the thread's later posts to that
+/// queue, so no signal overtakes the missing data. Their tickets say so; `wait_all` does not.
 ///
 /// Calls into CUDA, name lookups, deregistration and storage do not ask.
 ///
@@ -33,6 +33,8 @@ class Interruption {
   /// For code that blocks: whether this thread has one, and what that one says now.
   static bool is_possible() noexcept;
   static bool is_requested() noexcept;
+  /// Whether it has said true already. This does not ask.
+  static bool was_requested() noexcept;
 
  private:
   Check check_;

@@ -16,6 +16,10 @@ Interruption::~Interruption() { innermost = outer_; }
 
 bool Interruption::is_possible() noexcept { return innermost != nullptr; }
 
+bool Interruption::was_requested() noexcept {
+  return innermost != nullptr && innermost->requested_;
+}
+
 bool Interruption::is_requested() noexcept {
   Interruption* current =
       std::exchange(innermost, nullptr);  // The check's own calls do not ask it.

@@ -131,6 +131,9 @@ Ticket LaneQueue::enqueue(Descriptor descriptor, std::span<const Span> local) no
   std::unique_lock lock(door.mutex);
   std::uint64_t ticket = list.posted.load(std::memory_order_relaxed);
   Status status = waiter_.failure();
+  if (door.has_dropped && status == Status::ok && Interruption::was_requested()) {
+    status = Status::interrupted;
+  }
   while (status == Status::ok && ticket >= door.room_until) {
     door.room_until = completed(receive) + list.depth;
     if (ticket < door.room_until) break;
@@ -140,6 +143,7 @@ Ticket LaneQueue::enqueue(Descriptor descriptor, std::span<const Span> local) no
     ticket = list.posted.load(std::memory_order_relaxed);
   }
   if (status != Status::ok) {
+    door.has_dropped = true;
     if (!receive && status != Status::interrupted) turned_away_.store(true);
     return {ticket + 1, status};
   }

@@ -30,6 +30,21 @@ TEST_F(Interruptions, EndWaitsAndPostsAndLeaveTheQueueWorking) {
   EXPECT_EQ(queue.wait_all(), Status::ok);
 }
 
+TEST_F(Interruptions, LetNoSignalFollowAPostThatTheyDropped) {
+  Pair pair(gpu(), {.options = {.depth = 1}});
+  Queue& queue = pair.a.queue;
+  const Ticket unreceived = queue.send(Span());
+  {
+    const Interruption interruption(always, nullptr);
+    EXPECT_EQ(queue.write(pair.a.peer.target, pair.a.source.span()).status, Status::interrupted);
+    pair.b.queue.receive(Span());
+    ASSERT_EQ(std::async([&] { return queue.wait(unreceived); }).get(), Status::ok);
+    EXPECT_EQ(queue.signal(then_add(pair.a.peer.signal(0), 1)).status, Status::interrupted);
+  }
+  EXPECT_EQ(queue.wait(queue.signal(then_add(pair.a.peer.signal(0), 2))), Status::ok);
+  EXPECT_EQ(pair.b.signal_value(0), 2);
+}
+
 TEST_F(Interruptions, LetTheirCheckPostToTheQueueThatIsFull) {
   Pair pair(gpu(), {.options = {.depth = 1}});
   pair.a.queue.send(Span());
