@@ -20,7 +20,7 @@ class Group final : public Contender {
       : buffers_(buffers),
         nic_(loopback_settings(queues)),
         region_(nic_.register_memory(buffers.at(0), buffers.bytes())),
-        queues_(connect_queues(nic_, queues, 1 - buffers.rank)),
+        queues_(connect_queues(nic_, queues, 1 - buffers.rank, {.depth = 256})),
         peer_(swap_with(1 - buffers.rank, region_.remote())),
         group_(addresses_of(queues_)) {
     group_.prepare();
@@ -30,14 +30,14 @@ class Group final : public Contender {
     cudaStream_t stream = buffers_.stream.get();
     ++transfers_;
     if (buffers_.rank != kSender) {
-      queues_[0].on(stream).wait(region_.signal(buffers_.signal()), transfers_);
+      group_.wait(stream, region_.signal(buffers_.signal()), transfers_);
       return;
     }
     const wv::RemoteSpan to = peer_.subspan(buffers_.target(target), buffers_.size);
     const wv::Span from = region_.span(0, buffers_.size);
     const wv::Extras done =
         wv::then_set(wv::RemoteSignal(peer_.subspan(buffers_.signal())), transfers_);
-    group_.transfer(stream, wv::op::write_pages(to, page_, from, page_, buffers_.size, done));
+    group_.transfer(stream, wv::op::write(to, from, done));
   }
 
   void check_status() const override {
@@ -47,8 +47,6 @@ class Group final : public Contender {
 
  private:
   const Buffers& buffers_;
-  Owned<void*> zero_ = gpu_memory(sizeof(std::int64_t));
-  wv::PageIndices page_{static_cast<const std::int64_t*>(zero_.get()), 1};
   wv::Nic nic_;
   wv::Region region_;
   std::vector<wv::Queue> queues_;

@@ -88,10 +88,11 @@ wv::Settings loopback_settings(int lanes) {
   return settings;
 }
 
-std::vector<wv::Queue> connect_queues(wv::Nic& nic, int count, int peer) {
+std::vector<wv::Queue> connect_queues(wv::Nic& nic, int count, int peer,
+                                      const wv::QueueOptions& options) {
   std::vector<wv::Queue> queues;
   for (int i = 0; i < count; ++i) {
-    wv::Queue& queue = queues.emplace_back(nic.create_queue());
+    wv::Queue& queue = queues.emplace_back(nic.create_queue(options));
     std::array<char, 256> address{};
     queue.address().to_string().copy(address.data(), address.size() - 1);
     queue.connect(wv::Address::parse(swap_with(peer, address).data()));

@@ -35,6 +35,7 @@ double milliseconds(clockid_t clock);
 
 /// For a NIC on the roce path.
 wv::Settings loopback_settings(int lanes);
-std::vector<wv::Queue> connect_queues(wv::Nic& nic, int count, int peer);
+std::vector<wv::Queue> connect_queues(wv::Nic& nic, int count, int peer,
+                                      const wv::QueueOptions& options = {});
 /// Why one of the queues has failed, or nothing.
 std::string fault_of(const wv::Nic& nic, const std::vector<wv::Queue>& queues);

@@ -1,5 +1,5 @@
-// Many scattered pages in one call, spread over the queues to one peer. It needs no CUDA header
-// and no nvcc.
+// A long transfer, or many scattered pages in one call, spread over the queues to one peer. It
+// needs no CUDA header and no nvcc.
 #pragma once
 
 #include <cstdint>
@@ -22,11 +22,21 @@ class PageIndices {
       : data_(indices), count_(count), width_(sizeof *indices) {}
   constexpr PageIndices(const std::int64_t* indices, std::uint64_t count)
       : data_(indices), count_(count), width_(sizeof *indices) {}
+  /// Pages 0 to `count - 1`, in order.
+  static constexpr PageIndices first(std::uint64_t count) {
+    PageIndices indices;
+    indices.count_ = count;
+    indices.width_ = 0;
+    return indices;
+  }
 
+  /// Whether the numbers are in memory, as all are but those of `first`.
+  WV_HOST_DEVICE bool is_listed() const { return width_ != 0; }
   WV_HOST_DEVICE const void* data() const { return data_; }
   WV_HOST_DEVICE std::uint64_t size() const { return count_; }
   WV_HOST_DEVICE std::uint32_t width() const { return width_; }
   WV_HOST_DEVICE std::int64_t operator[](std::uint64_t at) const {
+    if (!is_listed()) return static_cast<std::int64_t>(at);
     return width_ == sizeof(std::int32_t) ? static_cast<const std::int32_t*>(data_)[at]
                                           : static_cast<const std::int64_t*>(data_)[at];
   }
@@ -70,8 +80,9 @@ constexpr PageOperation read_pages(Span to, PageIndices to_pages, RemoteSpan fro
 }  // namespace op
 
 /// Queues of one NIC that lead to the same peer. Queues that were made one after another are on
-/// different lanes, and each lane adds its bandwidth. The group is valid while they are neither
-/// destroyed nor moved, and any number of threads may use it at once.
+/// different lanes, and each lane adds its bandwidth. A depth of 256 suits them best, since what a
+/// kernel stages further ahead has left the CPU's cache when it is sent. The group is valid while
+/// they are neither destroyed nor moved, and any number of threads may use it at once.
 class QueueGroup {
  public:
   /// Throws `Error` unless there are 1 to `kMaxGroupQueues`, all of one NIC.
@@ -90,6 +101,14 @@ class QueueGroup {
   /// A bad operation throws `Error`. A bad index fails the group's queues, as a failed wait of a
   /// `Sequence` does, and no signal is sent.
   void transfer(CudaStream stream, const PageOperation& operation) const;
+
+  /// The same two for one registered `op::write` or `op::read`, of which each queue takes a share.
+  Status transfer(const Operation& operation) const noexcept;
+  void transfer(CudaStream stream, const Operation& operation) const;
+
+  /// The other end's part: holds the stream until the signal reaches `value`, and meanwhile moves
+  /// what arrives on the lanes of all the queues.
+  void wait(CudaStream stream, Signal signal, std::uint64_t value, Timeout timeout = {}) const;
 
  private:
   std::vector<Queue*> queues_;

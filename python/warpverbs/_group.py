@@ -1,4 +1,4 @@
-"""Many scattered pages in one call."""
+"""A long transfer, or many scattered pages, in one call."""
 
 import array as standard
 import collections.abc as abc
@@ -63,6 +63,37 @@ class _Pages:
         local = span_of(self._nic, to, writable=True)
         size = _page_bytes(to, local, page_bytes)
         self._transfer((READ, local, source), to_pages, source_pages, (size, then_add, then_set))
+
+    def write(
+        self,
+        to: RemoteSpan,
+        source: Memory,
+        *,
+        then_add: Signal | None = None,
+        then_set: Signal | None = None,
+    ) -> None:
+        """One registered write, of which each queue takes a share."""
+        local = span_of(self._nic, source)
+        self._transfer_whole((WRITE, local, to), local.nbytes, (then_add, then_set))
+
+    def read(
+        self,
+        to: Memory,
+        source: RemoteSpan,
+        *,
+        then_add: Signal | None = None,
+        then_set: Signal | None = None,
+    ) -> None:
+        """One read, likewise."""
+        local = span_of(self._nic, to, writable=True)
+        self._transfer_whole((READ, local, source), source.nbytes, (then_add, then_set))
+
+    def _transfer_whole(self, head: _Head, nbytes: int, signals: Step) -> None:
+        room = min(head[1].nbytes, head[2].nbytes)
+        if room < nbytes:
+            raise IndexError(f"out of bounds: {nbytes} bytes do not fit a target of {room}")
+        page = range(1 if nbytes else 0)
+        self._transfer(head, page, page, (nbytes or 1, *signals))
 
     def _transfer(self, head: _Head, own: Indices, theirs: Indices, tail: Step) -> None:
         raise NotImplementedError

@@ -35,12 +35,36 @@ Status finish(Queue& queue, Ticket ticket) {
   return status;
 }
 
+Status check_whole(const Operation& operation) {
+  return operation.is_inline ? Status::invalid_argument : operation.check();
+}
+
+/// One page, or none if it is empty.
+PageOperation as_page(const Operation& operation) {
+  const PageIndices page = PageIndices::first(operation.size() == 0 ? 0 : 1);
+  return {operation.kind,
+          operation.local,
+          operation.remote,
+          page,
+          page,
+          std::max<std::uint64_t>(operation.size(), 1),
+          operation.extras};
+}
+
+void require_good(Status status) {
+  if (status == Status::ok) return;
+  base::fail("cannot put this transfer on a stream ({}): {}", to_string(status), describe(status));
+}
+
 }  // namespace
 
 Status PageOperation::check() const noexcept {
   if (!local.valid() || !remote.valid()) return Status::out_of_range;
   if (page_size > kMaxMessageSize || local_pages.size() > kMaxPages) return Status::too_large;
-  const bool has_indices = local_pages.data() != nullptr && remote_pages.data() != nullptr;
+  const auto exists = [](const PageIndices& pages) {
+    return !pages.is_listed() || pages.data() != nullptr;
+  };
+  const bool has_indices = exists(local_pages) && exists(remote_pages);
   if ((kind != OperationKind::write && kind != OperationKind::read) || page_size == 0 ||
       local_pages.size() != remote_pages.size() || (local_pages.size() != 0 && !has_indices) ||
       extras.fence || extras.has_immediate) {
@@ -87,6 +111,25 @@ Status QueueGroup::transfer(const PageOperation& operation) const noexcept {
   return finish(*queues_.front(), queues_.front()->signal(operation.extras));
 }
 
+Status QueueGroup::transfer(const Operation& operation) const noexcept {
+  const Status status = check_whole(operation);
+  return status == Status::ok ? transfer(as_page(operation)) : status;
+}
+
+void QueueGroup::transfer(CudaStream stream, const Operation& operation) const {
+  require_good(check_whole(operation));
+  transfer(stream, as_page(operation));
+}
+
+void QueueGroup::wait(CudaStream stream, Signal signal, std::uint64_t value,
+                      Timeout timeout) const {
+  if (queues_.empty()) base::fail("this QueueGroup has been moved from");
+  Sequence waits(queues_.front()->state_->nic);
+  // A launch polls the lanes of the queues that it names, as these waits for nothing do.
+  for (Queue* queue : std::span(queues_).subspan(1)) waits.wait(*queue, signal, 0);
+  waits.wait(*queues_.front(), signal, value, timeout).enqueue(stream);
+}
+
 void QueueGroup::prepare() const {
   if (queues_.empty()) base::fail("this QueueGroup has been moved from");
   for (Queue* queue : queues_) queue->device();
@@ -95,9 +138,7 @@ void QueueGroup::prepare() const {
 
 void QueueGroup::transfer(CudaStream stream, const PageOperation& operation) const {
   prepare();
-  if (const Status status = operation.check(); status != Status::ok) {
-    base::fail("cannot put these pages on a stream ({}): {}", to_string(status), describe(status));
-  }
+  require_good(operation.check());
   gpu::PageLaunch launch;
   launch.run = kRun;
   for (Queue* queue : queues_) {
@@ -114,6 +155,7 @@ void QueueGroup::transfer(CudaStream stream, const PageOperation& operation) con
 
   if (operation.local_pages.size() != 0) {
     for (const PageIndices& indices : {operation.local_pages, operation.remote_pages}) {
+      if (!indices.is_listed()) continue;
       nic->require_on_gpu("page indices", indices.data(), indices.size() * indices.width(),
                           indices.width());
     }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <numeric>
 #include <random>
 #include <tuple>
@@ -43,7 +44,8 @@ class Pages : public ApiTest, public testing::WithParamInterface<std::tuple<bool
   }
 
   /// Returns once the signal has landed too.
-  Status transfer(const PageOperation& operation) {
+  template <class AnyOperation>
+  Status transfer(const AnyOperation& operation) {
     const QueueGroup group(queues_);
     if (!on_stream()) return group.transfer(operation);
     group.transfer(stream_, operation);
@@ -82,6 +84,39 @@ TEST_P(Pages, APushAndAPullMoveExactlyTheirPagesAndSignalOnce) {
   }
   EXPECT_TRUE(no(pair_->differences()));
   EXPECT_EQ(b().signal_value(0), 2);
+}
+
+TEST_P(Pages, AWholeWriteAndAWholeReadAreSharedOut) {
+  constexpr std::size_t kSize = 700'001;
+  const Extras signal = then_add(a().peer.signal(0), 1);
+  EXPECT_EQ(transfer(op::write(a().peer.target.subspan(5), a().source.span(3, kSize), signal)),
+            Status::ok);
+  EXPECT_EQ(transfer(op::read(a().target.span(), a().peer.source.subspan(7, kSize), signal)),
+            Status::ok);
+  EXPECT_EQ(transfer(op::write(a().peer.target, a().source.span(0, 0), signal)), Status::ok);
+  b().expect(5, kSize, a().seed, 3, "the write");
+  a().expect(0, kSize, b().seed, 7, "the read");
+  EXPECT_TRUE(no(pair_->differences()));
+  EXPECT_EQ(b().signal_value(0), 3);
+  const QueueGroup group(queues_);
+  EXPECT_EQ(group.transfer(op::send(a().source.span())), Status::invalid_argument);
+  EXPECT_EQ(group.transfer(op::write(a().peer.target.subspan(1), a().source.span())),
+            Status::out_of_range);
+}
+
+TEST_P(Pages, TheOtherEndWaitsForThemOnItsStream) {
+  std::vector<Queue*> theirs;
+  for (Queues& link : links_) theirs.push_back(&link.b);
+  CudaStream stream = gpu().make_stream();
+  QueueGroup(queues_).prepare();
+  QueueGroup(theirs).wait(stream, b().signal(0), 1);
+  auto sending = std::async([&] {
+    return transfer(op::write(a().peer.target, a().source.span(), then_set(a().peer.signal(0), 1)));
+  });
+  gpu().finish(stream);
+  b().expect(0, kPagesInRegion * kPageSize, a().seed, 0, "the write");
+  EXPECT_TRUE(no(b().differences()));
+  EXPECT_EQ(sending.get(), Status::ok);
 }
 
 TEST_P(Pages, AnIndexWhoseOffsetWrapsRoundSendsNoSignal) {

@@ -45,6 +45,18 @@ def test_the_host_pushes_and_pulls_over_every_queue(pair, data):
     assert {queue.info().lane for queue in out.queues} == {0, 1}
 
 
+def test_a_whole_write_and_a_whole_read_are_shared_out(pair, data):
+    out, _back = pair.groups()
+    _data, pulled = pair.a.register(data), pair.a.register(np.zeros_like(data))
+    pushed, ready = pair.b.register(np.zeros_like(data)), pair.b.register(words())
+    out.write(pushed.remote(), data, then_add=(ready.remote(), 1))
+    out.read(pulled, pushed.remote(), then_add=(ready.remote(), 1))
+    assert np.array_equal(pulled.array, data) and ready.array[0] == 2
+    assert all(queue.counters()["bytes_sent"] > data.nbytes // 8 for queue in out.queues)
+    with pytest.raises(IndexError, match="do not fit a target of 5000"):
+        out.read(pulled.array[0], pushed.remote())
+
+
 @pytest.mark.parametrize("indices_on", ["host", "gpu"])
 @pytest.mark.parametrize("caller", ["host", "stream"])
 def test_gpu_pages_by_push_and_pull(pair, gpu, data, caller, indices_on):
