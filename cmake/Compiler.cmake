@@ -16,6 +16,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-fno-semantic-interposition>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # The data path fills small structures field by field and reads them back at once. By default g++
+  # joins those reads into vectors, which must wait for the stores, and clears with `rep stos`.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-tree-slp-vectorize>)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT CMAKE_CXX_FLAGS MATCHES "-m(arch|tune)=")
+    add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-mtune=icelake-server>)
+  endif()
+endif()
 if(WARPVERBS_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
                       "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")

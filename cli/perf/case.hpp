@@ -85,8 +85,8 @@ struct Case {
   WV_HOST_DEVICE std::uint32_t operations() const { return warm_up + iterations * batch; }
 
   /// Whether a reserved slot is filled by one thread rather than a warp. That is faster when the
-  /// payload is tiny, or is not copied by the poster at all.
-  WV_HOST_DEVICE bool fills_by_thread() const { return is_read() || size <= 64 || size > 4096; }
+  /// payload is short, or is not copied by the poster at all.
+  WV_HOST_DEVICE bool fills_by_thread() const { return is_read() || size <= 512 || size > 4096; }
 
   bool uses_gpu() const { return from != From::cpu || memory == Place::gpu; }
 };

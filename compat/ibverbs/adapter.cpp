@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
+#include <cstring>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
@@ -49,10 +51,21 @@ std::string private_address(std::uint32_t number) {
   return fmt::format("127.{}.{}.{}", 64 + (number >> 16 & 63), number >> 8 & 255, number & 255);
 }
 
+/// How many processes torchrun, Open MPI or MPICH has started on this host.
+std::uint32_t launched_here() {
+  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}) {
+    const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    std::uint16_t count = 0;
+    if (text != nullptr) std::from_chars(text, text + std::strlen(text), count);
+    if (count != 0) return count;
+  }
+  return 1;
+}
+
 std::unique_ptr<nic::RocePath> start_nic() {
   Settings settings = Settings::from_environment();
   log_level = settings.log;
-  settings.lanes = 1;
+  if (settings.local_ranks == 1) settings.local_ranks = launched_here();
   const bool shared = !settings.address.empty();
   settings.ports = {wire::kRocePort,
                     static_cast<std::uint16_t>(wire::kRocePort + (shared ? kPorts - 1 : 0))};
@@ -80,12 +93,13 @@ struct ProcessHooks {
   /// Hardware would have acknowledged the message that the program saw before it left.
   ~ProcessHooks() {
     const std::unique_lock lock(setup_mutex(), std::try_to_lock);
-    if (lock && latest != nullptr && !latest->inherited_) latest->send_held();
+    if (!lock || latest == nullptr || latest->inherited_) return;
+    for (std::uint32_t index = 0; index < latest->lanes_; ++index) latest->send_held(index);
   }
 
   static void in_child() {
     if (latest != nullptr && !std::exchange(latest->inherited_, true)) {
-      latest->lane_.close_inherited();
+      for (std::uint32_t i = 0; i < latest->lanes_; ++i) latest->lane(i).close_inherited();
     }
     EventQueue::renew_all();
     unlock_unless_held();
@@ -139,13 +153,13 @@ base::IpAddress group_of(const ibv_gid& gid, bool ipv4) {
 
 Adapter::Adapter(std::unique_ptr<nic::RocePath> path)
     : path_(std::move(path)),
-      lane_(path_->lane(0)),
+      lanes_(path_->info().lanes),
       ip_(path_->interface().ip),
       mtu_(path_->info().mtu),
       number_prefix_(static_cast<std::uint32_t>(path_->info().port - wire::kRocePort)
                      << kPortShift),
       platform_(gpu::cuda_platform()) {
-  lane_.expect_drivers();
+  for (std::uint32_t index = 0; index < lanes_; ++index) lane(index).expect_drivers();
   path_->serve_statistics();
 }
 
@@ -170,24 +184,41 @@ void Adapter::use_platform(std::shared_ptr<gpu::Platform> platform) {
 const char* Adapter::interface_name() const { return path_->interface().name.c_str(); }
 std::uint32_t Adapter::interface_index() const { return path_->interface().index; }
 
-std::uint32_t Adapter::choose_number(bool management) const {
-  const auto is_free = [this](std::uint32_t number) {
-    return nic::Progress::Hold(lane_)->find(number) == nullptr;
-  };
-  if (management) {
-    require(is_free(number_prefix_ | wire::kManagementQueue), "there is a queue pair 1 already",
-            EBUSY);
-    return number_prefix_ | wire::kManagementQueue;
-  }
-  require(queue_pairs < kMaxQueues, "the process has too many queue pairs", ENOMEM);
-  for (;;) {
-    const std::uint32_t number =
-        number_prefix_ | (base::unpredictable_u32() & kOwnBits & ~0xfU) | kNumberTag;
-    if (is_free(number)) return number;
-  }
+nic::Progress& Adapter::lane(std::uint32_t index) const { return path_->lane(index); }
+
+std::uint32_t Adapter::management_number() const {
+  const std::uint32_t number = number_prefix_ | wire::kManagementQueue;
+  require(nic::Progress::Hold(lane(0))->find(number) == nullptr, "there is a queue pair 1 already",
+          EBUSY);
+  return number;
 }
 
-link::Route Adapter::route_to(const ibv_ah_attr& vector, std::uint32_t peer_number) const {
+std::uint32_t Adapter::choose_number(std::uint32_t lane, bool anywhere) const {
+  constexpr int kTries = 64;
+  require(queue_pairs < kMaxQueues, "the process has too many queue pairs", ENOMEM);
+  for (std::uint32_t step = 0; step < (anywhere ? lanes_ : 1); ++step) {
+    const std::uint32_t index = (lane + step) % lanes_;
+    const nic::Progress::Hold held(this->lane(index));
+    // Numbers whose lane bits are the same can share a peer's batches, so those come first.
+    for (std::uint32_t bits = index; bits < kMaxLanes; bits += lanes_) {
+      for (int tries = 0; tries < kTries; ++tries) {
+        const std::uint32_t number = number_prefix_ |
+                                     (base::unpredictable_u32() & kOwnBits & ~0xffU) |
+                                     bits << link::kLaneShift | kNumberTag;
+        if (held->find(number) == nullptr) return number;
+      }
+    }
+  }
+  refuse(ENOMEM, "the first lane has no room for a UC or UD queue pair; lower WARPVERBS_LANES");
+}
+
+void Adapter::expect_windows() {
+  if (lanes_ == 1) return;
+  for (std::uint32_t i = 0; i < lanes_; ++i) nic::Progress::Hold(lane(i))->take_turns(turn_);
+}
+
+link::Route Adapter::route_to(const ibv_ah_attr& vector, std::uint32_t peer_number,
+                              std::uint32_t from_lane) const {
   require(vector.port_num == kPort, "the address's port_num is not 1");
   require(vector.is_global != 0, "on Ethernet an address needs is_global and a GID");
   require(vector.grh.sgid_index < kGidTableSize, "sgid_index is past the GID table");
@@ -204,8 +235,9 @@ link::Route Adapter::route_to(const ibv_ah_attr& vector, std::uint32_t peer_numb
     warn(error.what());
     refuse(ENETUNREACH, "there is no route to dgid");
   }
-  return nic::Progress::Hold(lane_)->link().open_route({peer, udp_port_of(peer_number)},
-                                                       peer_number);
+  return nic::Progress::Hold(lane(from_lane))
+      ->link()
+      .open_route({peer, udp_port_of(peer_number)}, peer_number);
 }
 
 bool Adapter::prepare_memory(std::uint64_t address, std::uint64_t size, bool writable) {
@@ -231,6 +263,8 @@ bool Adapter::prepare_memory(std::uint64_t address, std::uint64_t size, bool wri
   return true;
 }
 
-void Adapter::send_held() const { lane_.send_held(std::chrono::milliseconds(200)); }
+void Adapter::send_held(std::uint32_t index) const {
+  lane(index).send_held(std::chrono::milliseconds(200));
+}
 
 }  // namespace wv::ibverbs

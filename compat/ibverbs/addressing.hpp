@@ -1,7 +1,7 @@
 // How GIDs and queue pair numbers name a process.
 //
 // On an address that processes share, each takes the next free UDP port from 4791, and its queue
-// pair numbers say which:  | port - 4791: 5 bits | random: 15 bits | 0xd |.
+// pair numbers say which:  | port - 4791: 5 bits | random: 11 bits | lane: 4 bits | 0xd |.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -4,7 +4,7 @@
 #include <chrono>
 
 #include "ibverbs/adapter.hpp"
-#include "nic/progress.hpp"
+#include "nic/roce_path.hpp"
 
 namespace wv::ibverbs {
 namespace {
@@ -77,7 +77,22 @@ void CompletionQueue::retire() {
   --channel->refcnt;
 }
 
+template <class Visit>
+void CompletionQueue::for_each_lane(Visit visit) const {
+  for (std::uint32_t left = lanes(); left != 0; left &= left - 1) {
+    visit(adapter().lane(std::countr_zero(left)));
+  }
+}
+
+void CompletionQueue::add_lane(std::uint32_t index) {
+  if ((lanes() >> index & 1) != 0) return;
+  // No push is under way meanwhile, so every later one sees whether it needs the lock.
+  adapter().path().with_lanes_held([&] { lanes_ |= 1U << index; });
+}
+
 bool CompletionQueue::push(const ibv_wc& completion, Time time, bool solicited) {
+  std::unique_lock lock(filling_, std::defer_lock);
+  if (!std::has_single_bit(lanes())) lock.lock();
   if (overflowed_.load(std::memory_order_relaxed)) return false;
   const std::uint64_t tail = tail_.load(std::memory_order_relaxed);
   if (tail - known_head_ >= capacity_) known_head_ = head_.load(std::memory_order_acquire);
@@ -109,7 +124,7 @@ void CompletionQueue::arm(bool solicited_only) {
   } else {
     arming_.exchange(Arming::any);
   }
-  adapter().lane().stand_down();
+  for_each_lane([](nic::Progress& lane) { lane.stand_down(); });
 }
 
 void CompletionQueue::resize(std::uint32_t capacity) {
@@ -124,8 +139,8 @@ void CompletionQueue::resize(std::uint32_t capacity) {
 
 void CompletionQueue::forget_queue_pair(std::uint32_t number) {
   const std::lock_guard lock(taking_);
-  std::uint64_t kept = tail_;
-  for (std::uint64_t index = tail_; index-- != head_;) {
+  std::uint64_t kept = tail_;  // Other lanes may add more behind it.
+  for (std::uint64_t index = kept; index-- != head_;) {
     if (entries_[index].completion.qp_num != number) entries_[--kept] = entries_[index];
   }
   head_ = kept;
@@ -137,7 +152,8 @@ int CompletionQueue::look() {
   if (overflowed_.load(std::memory_order_relaxed)) return EOVERFLOW;
   const NoCancel no_cancel;
   // Whoever finds an armed queue empty is about to sleep.
-  adapter().lane().drive(arming_.load(std::memory_order_relaxed) == Arming::none);
+  const bool again = arming_.load(std::memory_order_relaxed) == Arming::none;
+  for_each_lane([again](nic::Progress& lane) { lane.drive(again); });
   return empty() ? ENOENT : 0;
 }
 
@@ -236,8 +252,7 @@ WV_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
   return call([=] {
     CompletionQueue& queue = checked<CompletionQueue>(CompletionQueue::extended(cq));
     require_size(cqe);
-    const wv::nic::Progress::Hold lane(queue.adapter().lane());
-    queue.resize(cqe);
+    queue.adapter().path().with_lanes_held([&] { queue.resize(cqe); });
   });
 }
 

@@ -15,7 +15,7 @@ struct Channel final : Object, ibv_comp_channel {
   EventQueue events;
 };
 
-/// The lane fills it, and any thread may poll. An `ibv_cq` is the start of an `ibv_cq_ex`.
+/// Lanes fill it, and any thread may poll. An `ibv_cq` is the start of an `ibv_cq_ex`.
 class CompletionQueue final : public Object, public ibv_cq_ex {
  public:
   struct Entry {
@@ -28,11 +28,18 @@ class CompletionQueue final : public Object, public ibv_cq_ex {
 
   static ibv_cq_ex* extended(ibv_cq* queue) { return reinterpret_cast<ibv_cq_ex*>(queue); }
 
-  // These need the lane's lock.
+  /// A bit for each lane on which it has had a queue pair.
+  std::uint32_t lanes() const { return lanes_.load(std::memory_order_relaxed); }
+  /// Before that lane's first `push`. Needs the set-up lock.
+  void add_lane(std::uint32_t index);
+
+  // These need the lock of a lane that it has.
   /// Returns false once the queue has overflowed, which fails the queue pairs that use it.
   bool push(const ibv_wc& completion, Time time, bool solicited);
-  void resize(std::uint32_t capacity);
   void forget_queue_pair(std::uint32_t number);
+
+  /// Needs the locks of all lanes.
+  void resize(std::uint32_t capacity);
 
   int poll(int most, ibv_wc* completions);
   void arm(bool solicited_only);
@@ -46,6 +53,8 @@ class CompletionQueue final : public Object, public ibv_cq_ex {
   /// Drives the NIC if there is nothing yet. Returns zero, `ENOENT` or why nothing ever will come.
   int look();
   int take_next();
+  template <class Visit>
+  void for_each_lane(Visit visit) const;
   void add_extended_verbs();
 
   const Use<Channel> channel_;
@@ -57,9 +66,11 @@ class CompletionQueue final : public Object, public ibv_cq_ex {
   std::uint32_t capacity_;
   std::atomic<Arming> arming_{Arming::none};
   std::atomic<bool> overflowed_{false};
+  std::atomic<std::uint32_t> lanes_{0};
 
   alignas(64) std::atomic<std::uint64_t> tail_{0};
   std::uint64_t known_head_ = 0;
+  std::mutex filling_;  ///< Taken only if it has several lanes.
 
   alignas(64) std::atomic<std::uint64_t> head_{0};
   std::mutex taking_;

@@ -162,6 +162,12 @@ void Engine::receive(const link::Arrival& arrival, Time now) {
   }
 }
 
+std::uint32_t Engine::receive_train(const link::Arrival& first, Time /*now*/) {
+  if (first.source.ip != route_.peer().ip) return 0;
+  pause_mark_.reset();
+  return transport_.receive_train(first.packet, first.train, {.marked = first.marked});
+}
+
 bool Engine::advance(Time now) {
   now_ = now;
   const bool submitted = submit();

@@ -27,6 +27,7 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
   nic::QueueSample sample() const;
 
   void receive(const link::Arrival& arrival, Time now) override;
+  std::uint32_t receive_train(const link::Arrival& first, Time now) override;
   bool advance(Time now) override;
   bool report() override;
   bool idle() const override { return transport_.idle() && pacer_.deadline() == kNever; }
@@ -39,6 +40,9 @@ class Engine final : public nic::Endpoint, private wire::PacketSink {
             Payload kind) override {
     pacer_.count(payload.size());
     return lane_.link.send(route_, headers, payload, kind);
+  }
+  Taken send_train(const wire::Headers& first, std::span<const wire::Car> cars) override {
+    return lane_.link.send_train(route_, first, cars);
   }
   void aim(std::uint64_t destination) override;
   bool holds_packets() override { return lane_.link.is_paused(route_, pause_mark_); }

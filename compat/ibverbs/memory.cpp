@@ -117,6 +117,11 @@ class Region final : public Object, public ibv_mr {
     region.domain = domain.protection();
     const bool writable = allows(region.access, Access::local_write) || region.allows_windows;
     region.on_gpu = adapter().prepare_memory(region.address, region.size, writable);
+    // Unbinding waits for the GPU's work on its own lane alone.
+    if (region.on_gpu && region.allows_windows && adapter().lanes() > 1) {
+      warn("memory windows in GPU memory need WARPVERBS_LANES=1");
+      refuse(EOPNOTSUPP, "IBV_ACCESS_MW_BIND is asked for GPU memory, and there are several lanes");
+    }
     return region;
   }
 
@@ -134,11 +139,12 @@ class Window final : public Object, public ibv_mw {
         domain_(&domain),
         key_(adapter().windows.add(static_cast<memory::WindowType>(kind), domain.protection())) {
     rkey = key_;
+    adapter().expect_windows();
   }
 
   void retire() override {
-    const nic::Progress::Hold no_packet_is_half_way(adapter().lane());
-    adapter().windows.remove(key_);
+    // No packet is half way through it meanwhile.
+    adapter().path().with_lanes_held([this] { adapter().windows.remove(key_); });
   }
 
  private:

@@ -144,14 +144,13 @@ void step(QueuePair& pair, nic::Lane& lane, ibv_qp_state from, ibv_qp_state to,
     if (pair.service == Service::datagram) {
       pair.engine->set_route(lane.link().open_route(lane.link().local(), kNumberTag));
     }
-    transport.ready_to_receive(
-        {.peer_queue = all.dest_qp_num,
-         .first_psn = wire::Psn(all.rq_psn),
-         .mtu = mtu_of(pair, all),
-         .max_reads = all.max_dest_rd_atomic,
-         .rnr_timer = all.min_rnr_timer,
-         .longest_rnr_timer = kLongestRnrTimer,
-         .network = nic::standard_network(pair.adapter().lane().settings())});
+    transport.ready_to_receive({.peer_queue = all.dest_qp_num,
+                                .first_psn = wire::Psn(all.rq_psn),
+                                .mtu = mtu_of(pair, all),
+                                .max_reads = all.max_dest_rd_atomic,
+                                .rnr_timer = all.min_rnr_timer,
+                                .longest_rnr_timer = kLongestRnrTimer,
+                                .network = nic::standard_network(pair.progress.settings())});
   } else if (from == IBV_QPS_RTR) {
     transport.ready_to_send(sending(all, window_for(pair, all, lane.link())));
   } else if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
@@ -176,12 +175,12 @@ void QueuePair::modify(const ibv_qp_attr& attributes, int mask) {
   std::optional<link::Route> route;
   if ((mask & IBV_QP_AV) != 0) {
     require(!is_multicast(ip_of(all.ah_attr.grh.dgid)), "a connection cannot be to a group");
-    route = adapter().route_to(all.ah_attr, all.dest_qp_num);
+    route = adapter().route_to(all.ah_attr, all.dest_qp_num, lane_index);
   }
   if ((mask & IBV_QP_PATH_MTU) != 0 && mtu_of(*this, all) > adapter().mtu()) {
     warn("a queue pair's path_mtu is over the port's active_mtu, so its full packets will be lost");
   }
-  if (from >= IBV_QPS_RTR && to != IBV_QPS_RTS) adapter().send_held();
+  if (from >= IBV_QPS_RTR && to != IBV_QPS_RTS) adapter().send_held(lane_index);
 
   std::unique_lock no_sends(sends.posting, std::defer_lock);
   std::unique_lock no_receives(receives.posting, std::defer_lock);
@@ -191,7 +190,7 @@ void QueuePair::modify(const ibv_qp_attr& attributes, int mask) {
     std::lock(no_sends, no_receives);
     setup_mutex().lock();
   }
-  const nic::Progress::Hold lane(adapter().lane());
+  const nic::Progress::Hold lane(progress);
   engine->submit();
   if (to == IBV_QPS_RESET) {
     engine->reset();

@@ -66,7 +66,7 @@ base::IpAddress group_for(const QueuePair& pair, const ibv_gid& gid) {
 
 void leave_group(QueuePair& pair, const base::IpAddress& group) {
   require(std::erase(pair.groups, group) != 0, "the queue pair is not in that group");
-  const nic::Progress::Hold lane(pair.adapter().lane());
+  const nic::Progress::Hold lane(pair.progress);
   Groups::of(*lane).leave(group, *pair.engine);
 }
 
@@ -80,7 +80,7 @@ WV_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t /*l
         QueuePair& pair = QueuePair::usable(qp);
         const wv::base::IpAddress group = group_for(pair, *gid);
         if (std::ranges::find(pair.groups, group) != pair.groups.end()) return;
-        const wv::nic::Progress::Hold lane(pair.adapter().lane());
+        const wv::nic::Progress::Hold lane(pair.progress);
         Groups::of(*lane).join(group, *pair.engine);
         pair.groups.push_back(group);
       },

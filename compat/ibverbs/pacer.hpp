@@ -12,7 +12,7 @@ namespace wv::ibverbs {
 class Pacer {
  public:
   /// The peer's receive buffer is taken to be like this end's.
-  Pacer(const link::BacklogProbe& probe, std::uint64_t receive_buffer)
+  Pacer(link::BacklogProbe& probe, std::uint64_t receive_buffer)
       : probe_(probe), step_(receive_buffer / 8) {}
 
   void count(std::size_t payload) { sent_ += payload + kOverhead; }
@@ -37,7 +37,7 @@ class Pacer {
   static constexpr Duration kLookPeriod = std::chrono::microseconds(20);
   static constexpr Duration kLongestPause = std::chrono::seconds(1);
 
-  const link::BacklogProbe& probe_;
+  link::BacklogProbe& probe_;
   const std::uint64_t step_;
   std::uint64_t sent_ = 0;  ///< Since the last look that let it go on.
   std::uint32_t backlog_ = 0;

@@ -17,9 +17,9 @@ void Batch::finish(std::uint64_t end) {
   pair_.sends.posting.unlock();
   if (!any) return;
   // A lone request leaves at once. One behind others waits for the next poll, and so for company.
-  if (!was_empty) return pair_.adapter().lane().ring(*pair_.engine);
+  if (!was_empty) return pair_.progress.ring(*pair_.engine);
   const NoCancel no_cancel;
-  pair_.adapter().lane().send(*pair_.engine);
+  pair_.progress.send(*pair_.engine);
 }
 
 void Batch::add(const ibv_send_wr& work) {
@@ -121,7 +121,7 @@ int post_receives(ibv_qp* native, ibv_recv_wr* work, ibv_recv_wr** bad) {
   }
   // Either this sees the error, or the lane sees these as it enters that state.
   ring.publish(end, std::memory_order_seq_cst);
-  if (pair.state == IBV_QPS_ERR) pair.adapter().lane().ring(*pair.engine);
+  if (pair.state == IBV_QPS_ERR) pair.progress.ring(*pair.engine);
   return result(code);
 }
 

@@ -49,6 +49,14 @@ ibv_qp_cap grant(ibv_qp_cap asked, bool shares_receives) {
           std::max(asked.max_inline_data, kLeastInline)};
 }
 
+/// A connection joins one of the `lanes` of its completion queues, so that a poll need look at no
+/// other. Those with no window stay on the first, where the peer's pacer and multicast expect them.
+std::uint32_t choose_number(Service service, std::uint32_t lanes) {
+  Adapter& adapter = Adapter::get();
+  if (service != Service::reliable) return adapter.choose_number(0, false);
+  return adapter.choose_number(lanes != 0 ? std::countr_zero(lanes) : adapter.next_lane(), true);
+}
+
 /// Leaves what it grants in `cap`.
 ibv_qp* create(Context& owner, ibv_qp_init_attr_ex& given, bool management) {
   constexpr std::uint32_t kKnown =
@@ -64,11 +72,14 @@ ibv_qp* create(Context& owner, ibv_qp_init_attr_ex& given, bool management) {
       "send_ops_flags has an operation that the type lacks", EOPNOTSUPP);
   require(has(IBV_QP_INIT_ATTR_PD), "comp_mask lacks IBV_QP_INIT_ATTR_PD");
   checked<Domain>(given.pd, &owner);
-  checked<CompletionQueue>(CompletionQueue::extended(given.send_cq), &owner);
-  checked<CompletionQueue>(CompletionQueue::extended(given.recv_cq), &owner);
+  const auto& sends = checked<CompletionQueue>(CompletionQueue::extended(given.send_cq), &owner);
+  const auto& receives = checked<CompletionQueue>(CompletionQueue::extended(given.recv_cq), &owner);
   if (given.srq != nullptr) checked<SharedReceiveQueue>(given.srq, &owner);
   given.cap = grant(given.cap, given.srq != nullptr);
-  return &owner.create<QueuePair>(given, Adapter::get().choose_number(management))->qp_base;
+  const std::uint32_t number = management
+                                   ? Adapter::get().management_number()
+                                   : choose_number(service, sends.lanes() | receives.lanes());
+  return &owner.create<QueuePair>(given, number)->qp_base;
 }
 
 ibv_qp* create_plain(ibv_pd* pd, ibv_qp_init_attr* given, bool management) {
@@ -95,6 +106,8 @@ QueuePair::QueuePair(Context& owner, const ibv_qp_init_attr_ex& attributes, std:
     : Object(owner, &Adapter::get()),
       ibv_qp_ex{},
       number(qp_number),
+      lane_index(adapter().lane_of(number)),
+      progress(adapter().lane(lane_index)),
       service(service_of(attributes.qp_type)),
       capacity(attributes.cap),
       signals_all(attributes.sq_sig_all != 0),
@@ -127,15 +140,17 @@ QueuePair::QueuePair(Context& owner, const ibv_qp_init_attr_ex& attributes, std:
     events[i] = {{{.qp = &qp_base}, kTypes.at(i)}, &unacknowledged};
   }
   if (has_builders) add_builders(*this);
+  send_completions->add_lane(lane_index);
+  receive_completions->add_lane(lane_index);
 
   {
-    const Hold lane(adapter().lane());
+    const Hold lane(progress);
     auto made = std::make_unique<Engine>(lane->resources(), *this);
     engine = made.get();
     lane->add(std::move(made));
   }
   serial = adapter().path().roster().add([this] {
-    const Hold lane(adapter().lane());
+    const Hold lane(progress);
     return engine->sample();
   });
   ++adapter().queue_pairs;
@@ -151,9 +166,9 @@ QueuePair& QueuePair::usable(ibv_qp* pair) {
 void QueuePair::retire() {
   while (!groups.empty()) leave_group(*this, base::IpAddress(groups.back()));
   adapter().path().roster().remove(serial);
-  adapter().send_held();
+  adapter().send_held(lane_index);
   {
-    const Hold lane(adapter().lane());
+    const Hold lane(progress);
     engine->close();
     lane->remove(*engine);
   }
@@ -195,7 +210,7 @@ WV_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask,
                            ibv_qp_init_attr* init_attr) {
   return call([=] {
     QueuePair& pair = QueuePair::usable(qp);
-    const Hold lane(pair.adapter().lane());
+    const Hold lane(pair.progress);
     const wv::transport::QueuePair& transport = pair.engine->transport();
     *attr = pair.settled;
     attr->qp_state = attr->cur_qp_state = pair.state;

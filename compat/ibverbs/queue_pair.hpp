@@ -7,6 +7,7 @@
 
 #include "ibverbs/completion_queue.hpp"
 #include "ibverbs/work_ring.hpp"
+#include "nic/progress.hpp"
 #include "transport/shared_receive_queue.hpp"
 
 namespace wv::ibverbs {
@@ -51,6 +52,8 @@ struct QueuePair final : Object, ibv_qp_ex {
   void modify(const ibv_qp_attr& attributes, int mask);
 
   const std::uint32_t number;
+  const std::uint32_t lane_index;
+  nic::Progress& progress;  ///< Of that lane.
   const wire::Service service;
   const ibv_qp_cap capacity;
   const bool signals_all;

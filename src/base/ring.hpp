@@ -23,6 +23,8 @@ class Slots {
   /// An element must be assigned before it is read.
   T& operator[](std::uint64_t index) { return elements_.get()[index & mask_]; }
   const T& operator[](std::uint64_t index) const { return elements_.get()[index & mask_]; }
+  /// How many elements from that one on are neighbours in memory.
+  std::size_t in_a_row(std::uint64_t index) const { return mask_ + 1 - (index & mask_); }
 
  private:
   struct Free {

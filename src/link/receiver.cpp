@@ -8,6 +8,7 @@
 #include <cstring>
 #include <optional>
 
+#include "link/batch.hpp"
 #include "link/traffic_class.hpp"
 
 namespace wv::link {
@@ -36,6 +37,14 @@ Ancillary ancillary_of(msghdr& message) {
 
 }  // namespace
 
+Arrival Arrival::alone(std::uint32_t index) const {
+  Arrival one = *this;
+  one.train = {};
+  one.ip_id += index;
+  if (index != 0) wire::parse_into(train.bytes(index), one.packet);
+  return one;
+}
+
 Receiver::Received Receiver::receive(int socket, const base::SocketAddress& local,
                                      std::span<std::byte> buffer) {
   sockaddr_storage from;
@@ -60,9 +69,28 @@ Receiver::Received Receiver::receive(int socket, const base::SocketAddress& loca
   }
   const auto size = static_cast<std::size_t>(result);
   const auto [segment_size, traffic_class] = ancillary_of(message);
-  return {size,
-          cut(buffer.first(size), segment_size == 0 ? size : static_cast<std::size_t>(segment_size),
-              static_cast<std::uint8_t>(traffic_class))};
+  const std::uint64_t before = counters_.packets_received;
+  const std::span<const Arrival> arrivals =
+      cut(buffer.first(size), segment_size == 0 ? size : static_cast<std::size_t>(segment_size),
+          static_cast<std::uint8_t>(traffic_class));
+  return {size, arrivals, counters_.packets_received - before};
+}
+
+/// Makes a train of `first`, which was parsed from `bytes`, and the packets that it can take from
+/// the front of `rest`.
+void Receiver::couple(Arrival& first, std::span<const std::byte> bytes,
+                      std::span<const std::byte>& rest) {
+  wire::Train train(first.packet, bytes);
+  // A train stays within the identifications that our own peers use, or outside them.
+  const std::uint32_t most = kMaxBatchPackets - first.ip_id % kMaxBatchPackets;
+  while (rest.size() >= bytes.size() && train.count() < most && train.continues() &&
+         icrc_.holds(rest.first(bytes.size()), first.ip_id + train.count())) {
+    train.extend();
+    rest = rest.subspan(bytes.size());
+  }
+  if (train.count() == 1) return;
+  first.train = train;
+  counters_.packets_received += train.count() - 1;
 }
 
 std::span<const Arrival> Receiver::cut(std::span<const std::byte> batch, std::size_t segment_size,
@@ -82,6 +110,11 @@ std::span<const Arrival> Receiver::cut(std::span<const std::byte> batch, std::si
       arrival.ip_id = ip_id;
       arrival.marked = (traffic_class & TrafficClass::kEcnMask) == TrafficClass::kCongested;
       arrival.rail = rail_;
+      arrival.train = {};
+      if (found && !batch.empty() && capture_ == nullptr && wire::Train::can_lead(arrival.packet)) {
+        couple(arrival, bytes, batch);
+        ip_id += arrival.packets() - 1;
+      }
       acknowledgements_ += wire::traits(arrival.packet.headers.opcode).aeth ? 1 : 0;
     } else {
       ++counters_.malformed_packets;

@@ -1,6 +1,7 @@
 // Takes batches from a socket, and cuts them into parsed and checked packets.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include "warpverbs/counters.hpp"
 #include "wire/icrc.hpp"
 #include "wire/packet.hpp"
+#include "wire/train.hpp"
 
 namespace wv::link {
 
@@ -25,6 +27,13 @@ struct Arrival {
   std::uint16_t ip_id = 0;  ///< See `wire::Icrc::verify`.
   bool marked = false;      ///< With ECN's "congestion experienced".
   std::uint8_t rail = 0;    ///< That of the link.
+  /// Has packets if `packet` leads a train. They all came with it, are intact, and have no arrival
+  /// of their own.
+  wire::Train train{};
+
+  std::uint32_t packets() const { return std::max(train.count(), 1U); }
+  /// One of its `packets`, as if it had come alone.
+  Arrival alone(std::uint32_t index) const;
 };
 
 /// The receiving half of `UdpLink`, which describes the call.
@@ -33,6 +42,7 @@ class Receiver {
   struct Received {
     std::size_t bytes = 0;              ///< Of the buffer; zero when the socket was empty.
     std::span<const Arrival> arrivals;  ///< Valid until the next receive call.
+    std::size_t packets = 0;            ///< Malformed ones and those in trains included.
   };
 
   /// `capture` may be null. It and `counters` must outlive the receiver.
@@ -50,6 +60,7 @@ class Receiver {
 
   std::span<const Arrival> cut(std::span<const std::byte> batch, std::size_t segment_size,
                                std::uint8_t traffic_class);
+  void couple(Arrival& first, std::span<const std::byte> bytes, std::span<const std::byte>& rest);
 
   NicCounters& counters_;
   Capture* capture_;

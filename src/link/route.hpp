@@ -6,13 +6,11 @@
 #include <cstring>
 
 #include "base/ip_address.hpp"
+#include "link/lanes.hpp"
 #include "link/traffic_class.hpp"
 #include "wire/icrc.hpp"
 
 namespace wv::link {
-
-/// The low bits of a queue number pick its lane; the kernel steers packets by them.
-inline constexpr std::uint32_t kLaneMask = 0xf;
 
 /// Where one connection's packets go, with all that can be prepared for them. A plain value: the
 /// link that made it owns the socket, and must outlive it.

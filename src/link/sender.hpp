@@ -1,86 +1,80 @@
-// Gathers packets into batches that the kernel takes in one call and cuts up again.
+// Gathers packets into batches, and sees that they are transmitted in order.
 #pragma once
-
-#include <sys/uio.h>
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <span>
 #include <utility>
 
-#include "link/capture.hpp"
-#include "link/route.hpp"
+#include "link/courier.hpp"
 #include "warpverbs/counters.hpp"
 #include "wire/packet.hpp"
 
 namespace wv::link {
 
-/// Packets in one send call. Their IPv4 identifications count from 0, so ours are all below this.
-inline constexpr std::uint32_t kMaxBatchPackets = 64;
-
 /// The sending half of `UdpLink`, which describes the calls.
 class Sender {
  public:
   /// `capture` may be null. It and `counters` must outlive the sender.
-  Sender(bool batching, NicCounters& counters, Capture* capture)
-      : batching_(batching), counters_(counters), capture_(capture) {}
+  Sender(bool batching, NicCounters& counters, Capture* capture);
 
   bool send(const Route& route, const wire::Headers& headers, std::span<const std::byte> payload,
             wire::PacketSink::Payload kind);
+  wire::PacketSink::Taken send_train(const Route& route, const wire::Headers& first,
+                                     std::span<const wire::Car> cars);
 
   /// Flips a bit of the packet just added, once its ICRC is computed. Its payload must have been
   /// `fleeting`. `bit` is taken modulo the packet's bits.
   void corrupt_last(std::uint32_t bit) {
-    if (count_ != 0) entries_[count_ - 1].corrupt = bit;
+    if (open_->count != 0) open_->entries[open_->count - 1].corrupt = bit;
   }
 
   void flush();
-  std::size_t batched() const { return count_; }
+  std::size_t batched() const { return open_->count; }
 
-  bool batching() const { return batching_; }
+  void hire_courier(std::uint32_t most_busy);
+  void lend(bool lending) { lending_ = lending && courier_; }
+  bool borrows_payloads() const {
+    return borrowing_end_ > collected_ && courier_->sent() < borrowing_end_;
+  }
+  void settle() {
+    if (collected_ != handed_) collect(handed_);
+  }
+
+  bool batching() const { return transmitter_.batching(); }
   int take_error() { return std::exchange(error_, 0); }
 
  private:
-  /// With its Ethernet, IP and UDP headers, a batch stays under the 64 KiB that a device takes.
-  static constexpr std::size_t kMaxBatchBytes = 65536 - 128;
-
-  /// A packet is `head`, `payload` and `tail`. A copied payload is part of `head`.
-  struct Entry {
-    std::span<std::byte> head;
-    std::span<const std::byte> payload;
-    std::span<std::byte> tail;  ///< Ends with the ICRC. In `buffer_` it follows `head`.
-    std::optional<std::uint32_t> corrupt;
-  };
-
-  struct Classed {
-    int socket = -1;
-    TrafficClass traffic_class;
-  };
+  using Batches = std::array<Batch, 6>;
 
   bool has_room(std::size_t size) const;
-  void classify();
-  void flip(const Entry& entry);
-  void seal(std::span<const Entry> entries);
-  int transmit(std::span<const Entry> entries);
-  void account(std::span<const Entry> entries, int error);
-  void send_singly(std::span<const Entry> entries);
+  std::span<std::byte> room() const { return std::span(open_->buffer).subspan(buffer_used_); }
+  void append(std::size_t head_size, std::span<const std::byte> payload, bool copied);
+  bool suits_courier();
+  void collect(std::uint64_t end);
+  void account(const Batch::Outcome& outcome);
 
-  bool batching_;
-  bool ended_ = false;  ///< By a shorter packet.
-  int error_ = 0;
   NicCounters& counters_;
-  Capture* capture_;
-  Route route_;
-  std::array<Classed, kLaneMask + 2> sockets_{};  ///< The class that each of a link's is set to.
-  std::size_t count_ = 0;
-  std::size_t segment_size_ = 0;
+  int error_ = 0;
+  std::unique_ptr<Batches> batches_;
+
+  Batch* open_;
   std::size_t batch_size_ = 0;
   std::size_t buffer_used_ = 0;
-  std::array<Entry, kMaxBatchPackets> entries_{};
-  std::array<iovec, 2 * kMaxBatchPackets + 1> pieces_{};
-  alignas(64) std::array<std::byte, kMaxBatchBytes> buffer_{};
+  bool ended_ = false;    ///< By a shorter packet.
+  bool borrows_ = false;  ///< It has a payload that was not copied.
+
+  bool lending_ = false;
+  std::uint32_t streak_ = 0;
+  // These count the courier's batches.
+  std::uint64_t handed_ = 0;
+  std::uint64_t collected_ = 0;
+  std::uint64_t borrowing_end_ = 0;
+
+  alignas(64) Transmitter transmitter_;
+  std::unique_ptr<Courier> courier_;  // Last, so that its thread ends first.
 };
 
 }  // namespace wv::link

@@ -9,6 +9,7 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "link/backlog.hpp"
 #include "link/route.hpp"
 #include "wire/packet.hpp"
 
@@ -90,10 +91,11 @@ std::uint16_t bind_first_free(const FileDescriptor& socket, const Interface& int
 }
 
 // The program sees the UDP payload, and returns a socket's place in the order of binding.
-bool steer_by_queue_number(const FileDescriptor& socket) {
+bool steer_by_queue_number(const FileDescriptor& socket, std::uint32_t lanes) {
   constexpr std::uint32_t kQueueLowByte = 7;
-  std::array<sock_filter, 3> code = {{{BPF_LD | BPF_B | BPF_ABS, 0, 0, kQueueLowByte},
-                                      {BPF_ALU | BPF_AND | BPF_K, 0, 0, kLaneMask},
+  std::array<sock_filter, 4> code = {{{BPF_LD | BPF_B | BPF_ABS, 0, 0, kQueueLowByte},
+                                      {BPF_ALU | BPF_RSH | BPF_K, 0, 0, kLaneShift},
+                                      {BPF_ALU | BPF_MOD | BPF_K, 0, 0, lanes},
                                       {BPF_RET | BPF_A, 0, 0, 0}}};
   const sock_fprog program{code.size(), code.data()};
   return setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) ==
@@ -178,10 +180,11 @@ std::vector<FileDescriptor> open_lane_sockets(const Interface& interface, const 
   bool shared = set_option(sockets[0].get(), SOL_SOCKET, SO_REUSEPORT, 1);
   while (shared && sockets.size() < lanes) {
     const FileDescriptor& next = sockets.emplace_back(open_lane_socket(interface, settings));
+    mark_as_further_lane(next.get());
     shared =
         set_option(next.get(), SOL_SOCKET, SO_REUSEPORT, 1) && try_bind(next, interface, port) == 0;
   }
-  if (!shared || !steer_by_queue_number(sockets[0])) {
+  if (!shared || !steer_by_queue_number(sockets[0], lanes)) {
     base::log(settings.log, LogLevel::warning,
               fmt::format("using one lane, since this kernel cannot steer packets to several: {}",
                           base::error_text()));

@@ -19,7 +19,7 @@ std::vector<std::unique_ptr<UdpLink>> UdpLink::open(const Interface& interface,
                                                     const Settings& settings, std::uint32_t lanes,
                                                     std::uint32_t rail) {
   require_traffic_classes(settings, interface.ip.is_v4());
-  auto sockets = open_lane_sockets(interface, settings, std::min(lanes, kLaneMask + 1));
+  auto sockets = open_lane_sockets(interface, settings, std::min(lanes, kMaxLanes));
   const auto capture = settings.capture.empty() ? nullptr : std::make_shared<CaptureFile>(settings);
   std::vector<std::unique_ptr<UdpLink>> links;
   for (base::FileDescriptor& socket : sockets) {
@@ -51,7 +51,7 @@ UdpLink::UdpLink(Interface interface, const Settings& settings, std::uint32_t ra
 UdpLink::~UdpLink() = default;
 
 Route UdpLink::open_route(const base::SocketAddress& peer, std::uint32_t peer_queue) {
-  base::FileDescriptor& socket = sending_sockets_[peer_queue & kLaneMask];
+  base::FileDescriptor& socket = sending_sockets_[lane_of(peer_queue)];
   if (!socket) socket = open_sending_socket(interface_);
   return {socket.get(), bound_address(socket.get()), peer, interface_.index, data_class_};
 }
@@ -70,6 +70,14 @@ bool UdpLink::send(const Route& route, const wire::Headers& headers,
     return send_by(route.in_class(notification_class_));
   }
   return send_by(route);
+}
+
+wire::PacketSink::Taken UdpLink::send_train(const Route& route, const wire::Headers& first,
+                                            std::span<const wire::Car> cars) {
+  if (!faults_) return sender_.send_train(route, first, cars);
+  wire::Headers headers = first;
+  headers.address = cars.front().address;
+  return {1, faults_->send(route, headers, {cars.front().payload, first.length})};
 }
 
 bool UdpLink::is_paused(const Route& route, std::optional<std::uint64_t>& mark) const {

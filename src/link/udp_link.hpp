@@ -29,8 +29,8 @@ class UdpLink {
   using Received = Receiver::Received;
 
   /// Takes the first free port of `settings.ports` and makes a link on it for each of `lanes`, or
-  /// just one where the kernel cannot steer. Link i gets the packets whose destination queue
-  /// number has `number & kLaneMask == i`. Applies the capture, fault, buffer and class settings.
+  /// just one where the kernel cannot steer. Each gets the packets for its queue numbers; see
+  /// lanes.hpp. Applies the capture, fault, buffer and class settings.
   static std::vector<std::unique_ptr<UdpLink>> open(const Interface& interface,
                                                     const Settings& settings, std::uint32_t lanes,
                                                     std::uint32_t rail = 0);
@@ -56,6 +56,8 @@ class UdpLink {
   /// what the kernel refuses is counted and lost, like any packet.
   bool send(const Route& route, const wire::Headers& headers, std::span<const std::byte> payload,
             wire::PacketSink::Payload kind);
+  wire::PacketSink::Taken send_train(const Route& route, const wire::Headers& first,
+                                     std::span<const wire::Car> cars);
 
   /// Whether this host seems to be holding the route's packets back: some have yet to leave, and
   /// since the last call with the same `mark` no acknowledgement has come for anyone. The first
@@ -64,6 +66,17 @@ class UdpLink {
 
   void flush();
   std::size_t batched() const { return sender_.batched(); }  ///< Packets in the open batch.
+
+  /// Starts a `Courier`, unless packets are captured or damaged. Throws `Error`.
+  void hire_courier(std::uint32_t most_busy) {
+    if (!capture_ && !faults_) sender_.hire_courier(most_busy);
+  }
+  /// While this is on, batches may go to the courier. They have then not left when `flush` returns.
+  void lend(bool lending) { sender_.lend(lending); }
+  /// Whether the courier has yet to read a `stable` payload.
+  bool borrows_payloads() const { return sender_.borrows_payloads(); }
+  /// Waits until the courier has sent all, and brings the counters up to date.
+  void settle() { sender_.settle(); }
 
   /// The `errno` of the last refused send since the previous call, or zero.
   int take_send_error() { return sender_.take_error(); }
@@ -106,7 +119,7 @@ class UdpLink {
   std::uint64_t receive_buffer_;
   TrafficClass data_class_;
   TrafficClass notification_class_;
-  std::array<base::FileDescriptor, kLaneMask + 1> sending_sockets_;  ///< By the peer's lane.
+  std::array<base::FileDescriptor, kMaxLanes> sending_sockets_;  ///< By the peer's lane.
   std::vector<Group> groups_;
   base::FileDescriptor group_poller_;
   NicCounters counters_;

@@ -82,17 +82,30 @@ JobId JobQueue::post(const JobEntry& job) {
   return ++posted_;
 }
 
-JobOrder JobQueue::note_write(std::uint64_t address, std::uint32_t size) {
-  const bool may_overlap = overlaps_.note(address, size, posted_ + 1, retired_);
-  JobOrder order = may_overlap ? JobOrder::after_earlier_claims : JobOrder::any;
+/// `overlapped` is what the filter said of the next job, which writes within `next`.
+JobHeader::Ordering JobQueue::order_after(JobId overlapped, const Written& next) {
   const auto collides = [&](const Written& other) {
-    return !retired(other.job) && other.begin < address + size && address < other.end;
+    return !retired(other.job) && other.begin < next.end && next.begin < other.end;
   };
-  if (is_signal_word(address, size) || (may_overlap && std::ranges::any_of(recent_, collides))) {
-    order = JobOrder::serial;
-  }
-  recent_.at(posted_ % recent_.size()) = {posted_ + 1, address, address + size};
-  return order;
+  const JobId lag = next.job - overlapped;
+  const bool serial =
+      overlapped != 0 && lag < detail::kLeastLag && std::ranges::any_of(recent_, collides);
+  recent_.at(posted_ % recent_.size()) = next;
+  if (serial) return {JobOrder::serial};
+  if (overlapped == 0) return {};
+  return {JobOrder::lagged,
+          static_cast<std::uint32_t>(std::clamp<JobId>(lag, detail::kLeastLag, detail::kMostLag))};
+}
+
+JobHeader::Ordering JobQueue::note_write(std::uint64_t address, std::uint32_t size) {
+  const JobHeader::Ordering ordering = order_after(
+      overlaps_.note(address, size, posted_ + 1, retired_), {posted_ + 1, address, address + size});
+  return is_signal_word(address, size) ? JobHeader::Ordering{JobOrder::serial} : ordering;
+}
+
+bool JobQueue::is_in_ring(const std::byte* bytes) const {
+  return reinterpret_cast<std::uint64_t>(bytes) - reinterpret_cast<std::uint64_t>(host_->inbound) <
+         kInboundBytes;
 }
 
 JobId JobQueue::store(std::uint64_t address, std::span<const std::byte> bytes) {
@@ -112,11 +125,9 @@ JobId JobQueue::place(std::uint64_t address, std::span<const std::byte> bytes) {
     store(address, bytes.first(half));
     return store(address + half, bytes.subspan(half));
   }
-  const JobOrder order = note_write(address, size);
+  const JobHeader::Ordering order = note_write(address, size);
   const std::byte* source = bytes.data();
-  const auto from = reinterpret_cast<std::uint64_t>(source);
-  const bool in_ring = from - reinterpret_cast<std::uint64_t>(host_->inbound) < kInboundBytes;
-  if (!in_ring || from % 16 != address % 16) {
+  if (!is_in_ring(source) || reinterpret_cast<std::uint64_t>(source) % 16 != address % 16) {
     // The CPU realigns a packet far faster than the GPU reads it over the bus byte by byte.
     const std::uint64_t position = next_position(address % 16, size);
     source = static_cast<std::byte*>(std::memcpy(inbound_at(position), source, size));
@@ -126,8 +137,54 @@ JobId JobQueue::place(std::uint64_t address, std::span<const std::byte> bytes) {
   return post({{JobHeader(JobKind::place, order, size, offset_of(source)).word(), address}});
 }
 
+/// One job for the leading payloads that are aligned and do not overlap each other.
+std::uint32_t JobQueue::place_together(std::span<const std::uint64_t> addresses,
+                                       std::span<const std::byte> first, std::uint32_t stride) {
+  const auto size = static_cast<std::uint32_t>(first.size());
+  const std::uint32_t offset = offset_of(first.data());
+  std::byte* payload = reinterpret_cast<std::byte*>(host_) + offset;
+  Written written{posted_ + 1, addresses.front(), addresses.front()};
+  JobId overlapped = 0;
+  std::uint32_t count = 0;
+  for (const std::uint64_t address : addresses) {
+    if (address % 16 != 0) break;
+    const JobId other = overlaps_.note(address, size, written.job, retired_);
+    if (other == written.job && count != 0) break;
+    overlapped = std::max(overlapped, other);
+    written.begin = std::min(written.begin, address);
+    written.end = std::max(written.end, address + size);
+    std::memcpy(payload + std::size_t{count++} * stride - sizeof address, &address, sizeof address);
+  }
+  floor_needed_ = true;
+  const JobHeader header(JobKind::place_train, order_after(overlapped, written), size, offset);
+  post({{header.word(), addresses.front(), detail::train_shape(count, stride)}});
+  return count;
+}
+
+std::uint32_t JobQueue::place_train(std::span<const std::uint64_t> addresses,
+                                    std::span<const std::byte> first, std::uint32_t stride) {
+  const bool in_vectors = attached() && is_in_ring(first.data()) &&
+                          (offset_of(first.data()) | first.size() | stride) % 16 == 0;
+  const std::size_t most =
+      std::min<std::size_t>(detail::kBufferPayload / first.size(), detail::kMostTrainPayloads);
+  std::uint32_t done = 0;
+  for (bool together = in_vectors; done < addresses.size() && has_room(1, Priority::request);) {
+    const std::span<const std::byte> payload(first.data() + std::size_t{done} * stride,
+                                             first.size());
+    const std::size_t count = std::min(most, addresses.size() - done);
+    if (together && count > 1 && addresses[done] % 16 == 0) {
+      const std::uint32_t placed = place_together(addresses.subspan(done, count), payload, stride);
+      together = placed > 1;
+      done += placed;
+    } else {
+      place(addresses[done++], payload);
+    }
+  }
+  return done;
+}
+
 void JobQueue::fetch(Staging& to, std::size_t offset, std::uint64_t address, std::uint32_t size) {
-  const JobHeader header(JobKind::fetch, JobOrder::any, size, offset_of(to.bytes + offset));
+  const JobHeader header(JobKind::fetch, {}, size, offset_of(to.bytes + offset));
   to.job = post({{header.word(), address}});
 }
 

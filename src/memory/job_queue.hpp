@@ -54,6 +54,11 @@ class JobQueue {
   void atomic(Staging& result, detail::JobKind kind, std::uint64_t address, std::uint64_t operand,
               std::uint64_t compare);
 
+  /// Places the payloads of requests, which lie `stride` apart from `first` on, as far as there is
+  /// room. Returns how many. Before each that it took, it may have overwritten 8 bytes.
+  std::uint32_t place_train(std::span<const std::uint64_t> addresses,
+                            std::span<const std::byte> first, std::uint32_t stride);
+
   std::optional<Staging> take_staging();
   /// The buffer stays intact until `recycle`, and is not used again before its job has retired.
   void give_back(const Staging& staging) { spare_.push(staging); }
@@ -90,7 +95,11 @@ class JobQueue {
   };
 
   /// Notes what the next job writes, and returns what it must wait for.
-  detail::JobOrder note_write(std::uint64_t address, std::uint32_t size);
+  detail::JobHeader::Ordering note_write(std::uint64_t address, std::uint32_t size);
+  detail::JobHeader::Ordering order_after(JobId overlapped, const Written& next);
+  std::uint32_t place_together(std::span<const std::uint64_t> addresses,
+                               std::span<const std::byte> first, std::uint32_t stride);
+  bool is_in_ring(const std::byte* bytes) const;
   JobId store(std::uint64_t address, std::span<const std::byte> bytes);
   JobId post(const detail::JobEntry& job);
   void release_held();
@@ -109,7 +118,7 @@ class JobQueue {
   std::optional<JobId> held_index_;
   detail::JobEntry held_{};
   OverlapFilter overlaps_;
-  std::array<Written, detail::kMostJobsPerClaim> recent_{};  ///< All that can share a claim.
+  std::array<Written, detail::kLeastLag> recent_{};
 
   // Positions in the inbound ring only rise. Jobs need the bytes from their `floors_` entry on.
   std::uint64_t head_ = 0;

@@ -6,13 +6,17 @@
 
 namespace wv::memory {
 
-/// Tells, in constant time, whether a write may overlap one that is still running. It errs only
-/// towards yes, which costs some parallelism and never correctness.
+/// Tells, in constant time, which running write a new one may overlap. It errs only towards a later
+/// one, which costs some parallelism and never correctness.
 class OverlapFilter {
  public:
-  /// Notes that job number `job` writes the range. True if a job above `retired` may overlap it.
-  bool note(std::uint64_t address, std::uint32_t size, std::uint64_t job, std::uint64_t retired) {
-    bool overlaps = false;
+  /// Notes that job number `job` writes the range. Returns the latest job above `retired` that may
+  /// overlap it, which is `job` itself if that has other ranges, or zero.
+  std::uint64_t note(std::uint64_t address, std::uint32_t size, std::uint64_t job,
+                     std::uint64_t retired) {
+    const auto id = static_cast<std::uint32_t>(job);
+    const auto running = static_cast<std::uint32_t>(job - retired);
+    std::uint32_t age = running;
     for (const std::uint64_t end = address + size; address < end;) {
       const std::uint64_t page = address / kPage;
       const auto low = static_cast<std::uint16_t>(address % kPage);
@@ -21,12 +25,20 @@ class OverlapFilter {
       // Neighbouring pages never share an entry, and equal offsets in aligned buffers seldom do.
       Entry& entry = entries_[(page + page / kEntries * 2731) % kEntries];
       __builtin_prefetch(&entries_[(&entry - entries_.data() + 8) % kEntries]);
-      if (entry.job <= retired) entry = {.low = low, .high = high};
-      overlaps |= (entry.lines & lines) != 0 && low < entry.high && entry.low < high;
-      entry = {job, entry.lines | lines, std::min(entry.low, low), std::max(entry.high, high)};
+      if (id - entry.job >= running) {
+        entry = {.low = low, .high = high};
+      } else if ((entry.lines & lines) != 0 && low < entry.high && entry.low < high) {
+        const std::uint64_t still_running = id - entry.older_job < running ? entry.older_lines : 0;
+        entry = {0, entry.lines | still_running, 0, entry.job, low, high};
+      }
+      if ((entry.older_lines & lines) != 0) age = std::min(age, id - entry.older_job);
+      entry.job = id;
+      entry.lines |= lines;
+      entry.low = std::min(entry.low, low);
+      entry.high = std::max(entry.high, high);
       address += high - low;
     }
-    return overlaps;
+    return age < running ? job - age : 0;
   }
 
  private:
@@ -34,10 +46,14 @@ class OverlapFilter {
   static constexpr std::uint64_t kEntries = 8192;
 
   /// What running jobs write in the pages that map here. The line mask keeps scattered writes
-  /// apart, and the byte range keeps apart short ones that follow each other within a line.
+  /// apart, and the byte range keeps apart short ones that follow each other within a line. An
+  /// overlap moves all that to the older half, so that a buffer which is written round and round
+  /// waits for its last lap and not for its last write. Jobs are known by their low bits.
   struct Entry {
-    std::uint64_t job = 0;
     std::uint64_t lines = 0;
+    std::uint64_t older_lines = 0;
+    std::uint32_t job = 0;
+    std::uint32_t older_job = 0;
     std::uint16_t low = 0;
     std::uint16_t high = 0;
   };

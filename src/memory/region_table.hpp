@@ -52,8 +52,9 @@ class RegionTable {
     return key != 0 && slot.key == key ? &slot.region : nullptr;
   }
 
-  Location locate(std::uint32_t key, ProtectionDomain domain, std::uint64_t address,
-                  std::uint64_t size, Access wanted) const {
+  [[gnu::always_inline]] Location locate(std::uint32_t key, ProtectionDomain domain,
+                                         std::uint64_t address, std::uint64_t size,
+                                         Access wanted) const {
     const Slot& slot = slots_[key & (slots_.size() - 1)];
     const Registration& region = slot.region;
     const std::uint64_t offset = address - slot.first;

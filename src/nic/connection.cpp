@@ -76,18 +76,31 @@ void Connection::establish(const Address& peer, Way way) {
   last_heard_ = std::chrono::steady_clock::now();
 }
 
+/// Believing only the identifications that our own peers use leaves 26 check bits, not 16.
+bool Connection::is_believed(const link::Arrival& arrival) const {
+  return arrival.intact && (!peer_is_warpverbs_ || arrival.ip_id < link::kMaxBatchPackets);
+}
+
+bool Connection::is_from_peer(const link::Arrival& arrival) const {
+  return arrival.rail < routes_.size() && arrival.source.ip == routes_[arrival.rail].peer().ip;
+}
+
+std::uint32_t Connection::receive_train(const link::Arrival& first, Time now) {
+  if (!is_believed(first) || !is_from_peer(first)) return 0;
+  last_heard_ = now;
+  return queue_pair_.receive_train(first.packet, first.train, {first.rail, first.marked});
+}
+
 void Connection::receive(const link::Arrival& arrival, Time now) {
   const wire::Family family = wire::traits(arrival.packet.headers.opcode).family;
   if (family == wire::Family::datagram && !failure_seen() && prober_.receive(arrival)) return;
-  // Believing only the identifications that our own peers use leaves 26 check bits, not 16.
-  if (!arrival.intact || (peer_is_warpverbs_ && arrival.ip_id >= link::kMaxBatchPackets)) {
+  if (!is_believed(arrival)) {
     ++lane_.counters.icrc_errors;
   } else if (mtu_ == 0 ||
              (wire::service_of(arrival.packet.headers.opcode) != wire::Service::reliable &&
               family != wire::Family::notification)) {
     ++lane_.counters.unknown_queue_packets;
-  } else if (arrival.rail >= routes_.size() ||
-             arrival.source.ip != routes_[arrival.rail].peer().ip) {
+  } else if (!is_from_peer(arrival)) {
     ++lane_.counters.stranger_packets;
   } else {
     last_heard_ = now;
@@ -179,7 +192,7 @@ QueueInfo Connection::info() const {
           .path_reason = local_.reason,
           .peer = mtu_ == 0 ? "" : routes_[0].peer().to_string(),
           .mtu = mtu_,
-          .lane = identity_.number & link::kLaneMask,
+          .lane = link::lane_of(identity_.number),
           .window = window_,
           .rails = std::max(static_cast<std::uint32_t>(routes_.size()), 1U),
           .recovery = selective_ ? Recovery::selective : Recovery::go_back_n};

@@ -45,6 +45,7 @@ class Connection final : public QueueEnd, private wire::PacketSink {
   void fail(Status cause) override { queue_pair_.fail(cause); }
 
   void receive(const link::Arrival& arrival, Time now) override;
+  std::uint32_t receive_train(const link::Arrival& first, Time now) override;
   bool advance(Time now) override;
   bool report() override;
 
@@ -71,10 +72,16 @@ class Connection final : public QueueEnd, private wire::PacketSink {
     }
     return link_->send(routes_[rail_], headers, payload, kind);
   }
+  Taken send_train(const wire::Headers& first, std::span<const wire::Car> cars) override {
+    if (local_.outlet) return PacketSink::send_train(first, cars);
+    return link_->send_train(routes_[rail_], first, cars);
+  }
   void use_rail(std::uint32_t rail) override {
     rail_ = rail;
     link_ = &lane_.rails[rail];
   }
+  bool is_believed(const link::Arrival& arrival) const;
+  bool is_from_peer(const link::Arrival& arrival) const;
   bool send_locally(const wire::Headers& headers, std::span<const std::byte> payload);
   std::uint32_t room(std::uint32_t rail) override;
   bool holds_packets() override;

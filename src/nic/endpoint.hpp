@@ -48,6 +48,8 @@ class Endpoint {
 
   /// Any packet with this number, intact or not.
   virtual void receive(const link::Arrival& /*arrival*/, Time /*now*/) {}
+  /// Offers a whole train first. Returns how many of its packets `receive` need not get.
+  virtual std::uint32_t receive_train(const link::Arrival& /*first*/, Time /*now*/) { return 0; }
   /// Submits and transmits. Returns whether it did anything.
   virtual bool advance(Time now) = 0;
   /// Tells posters what has completed. Call it after the link is flushed, since they may then

@@ -42,6 +42,7 @@ void KernelSource::evict(std::uint32_t ticket) {
   Posted& entry = work_.sends.entries[ticket];
   entry.point_at(std::memcpy(evicted_[ticket].bytes, detail::at_address(entry.segments[0].address),
                              entry.segments[0].size));
+  work_.sends.cars[ticket].payload = detail::at_address(entry.segments[0].address);
 }
 
 void KernelSource::deliver_results(memory::JobQueue& jobs) {

@@ -137,12 +137,20 @@ void Lane::activate(Endpoint& endpoint) {
 
 void Lane::dispatch(std::span<const link::Arrival> arrivals, Time now) {
   for (const link::Arrival& arrival : arrivals) {
-    if (Endpoint* endpoint = find(arrival.packet.headers.destination_queue)) {
-      endpoint->receive(arrival, now);
-      activate(*endpoint);
-    } else {
-      ++(arrival.intact ? counters_.unknown_queue_packets : counters_.icrc_errors);
+    Endpoint* endpoint = find(arrival.packet.headers.destination_queue);
+    if (endpoint == nullptr) {
+      (arrival.intact ? counters_.unknown_queue_packets : counters_.icrc_errors) +=
+          arrival.packets();
+      continue;
     }
+    if (arrival.packets() == 1) {
+      endpoint->receive(arrival, now);
+    } else {
+      for (std::uint32_t i = endpoint->receive_train(arrival, now); i < arrival.packets(); ++i) {
+        endpoint->receive(arrival.alone(i), now);
+      }
+    }
+    activate(*endpoint);
   }
 }
 
@@ -171,7 +179,7 @@ bool Lane::receive(link::UdpLink& link, std::size_t most, Time now) {
     jobs_.hold_next();
     dispatch(received.arrivals, now);
     jobs_.announce();
-    packets += std::max<std::size_t>(received.arrivals.size(), 1);
+    packets += received.packets;
   }
   return packets != 0;
 }
@@ -229,10 +237,12 @@ void Lane::watch_jobs(Time now) {
   }
 }
 
-bool Lane::poll(Time now, std::uint32_t looks) {
+bool Lane::poll(Time now, std::uint32_t looks, bool stays) {
+  std::unique_lock<std::mutex> turn;
+  if (turn_ != nullptr) turn = std::unique_lock(*turn_);
   check_kernels(now);
   bool worked = false;
-  for (; looks != 0 && !worked; --looks) {
+  for (looks = unconcluded_ ? 1 : looks; looks != 0 && !worked; --looks) {
     worked = link_ ? socket_is_due(now) && receive(now) : feed_->poll(*this, now);
     // A poll visits every active queue, so it must take the answers to as many.
     for (const auto& inlet : local_.inlets) worked |= receive(*inlet, active_.size() + 1, now);
@@ -244,16 +254,26 @@ bool Lane::poll(Time now, std::uint32_t looks) {
     if (!with_deferral_.empty()) [[unlikely]]
       worked |= fire_deferred(now);
   }
-  return advance(now) || worked;
+  return advance(now, stays) || worked;
 }
 
 bool Lane::transmit(Time now) {
+  std::unique_lock<std::mutex> turn;
+  if (turn_ != nullptr) turn = std::unique_lock(*turn_, std::try_to_lock);
+  if (turn_ != nullptr && !turn) return false;  // It is left to the next poll.
   answer_rings();
-  return advance(now);
+  return advance(now, false);
 }
 
-bool Lane::advance(Time now) {
-  bool worked = false;
+void Lane::hire_courier(std::uint32_t most_busy) {
+  if (rails_ && rails_->size() == 1) link_->hire_courier(most_busy);
+}
+
+bool Lane::advance(Time now, bool stays) {
+  if (!stays) settle();
+  if (unconcluded_ && link_->borrows_payloads()) return true;
+  bool worked = unconcluded_ && conclude(now);
+  if (link_) link_->lend(stays);
   auto first_unserved = active_.end();
   for (auto each = active_.begin(); each != active_.end(); ++each) {
     worked |= (*each)->advance(now);
@@ -263,10 +283,21 @@ bool Lane::advance(Time now) {
   std::rotate(active_.begin(), first_unserved, active_.end());
   local_.found_full = false;
   if (rails_) rails_->flush();
+  if (link_) link_->lend(false);
+  if (slots_.attached()) jobs_.announce();
+  unconcluded_ = link_ && link_->borrows_payloads();
+  return unconcluded_ || conclude(now) || worked;
+}
+
+/// Gives buffers back, so no batch may point into them.
+bool Lane::conclude(Time now) {
+  bool worked = false;
   jobs_.recycle();
-  std::erase_if(active_, [&worked](Endpoint* endpoint) {
+  // After a wait for the courier an endpoint may have news that it has not yet advanced on.
+  const bool late = std::exchange(unconcluded_, false);
+  std::erase_if(active_, [&worked, late](Endpoint* endpoint) {
     worked |= endpoint->report();
-    endpoint->active = !endpoint->idle();
+    endpoint->active = late || !endpoint->idle();
     return !endpoint->active;
   });
   if (slots_.attached()) {
@@ -298,6 +329,10 @@ void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
     endpoint->fail(Status::gpu_stalled);
     activate(*endpoint);
   }
+}
+
+std::uint64_t Lane::traffic() const {
+  return link_ == nullptr ? 0 : link_->counters().packets_sent + link_->counters().packets_received;
 }
 
 NicCounters Lane::counters() const {

@@ -29,10 +29,18 @@ class Lane {
 
   /// Does all that can be done now, without blocking. Returns whether there was anything.
   /// While nothing is new it looks up to `looks` times, in a loop far tighter than the caller's.
-  bool poll(Time now, std::uint32_t looks = 1);
+  /// A caller that `stays`, to poll again while there is work, may leave batches with the courier.
+  bool poll(Time now, std::uint32_t looks = 1, bool stays = false);
 
   /// The sending half of `poll`, for a thread that has just posted.
   bool transmit(Time now);
+
+  /// For a lane with one socket; see `link::Courier`.
+  void hire_courier(std::uint32_t most_busy);
+  /// Until this call the courier may be reading payloads, so it comes before any other change.
+  void settle() {
+    if (link_ != nullptr) link_->settle();
+  }
 
   /// The latest time for the next `poll` if no packet or ring comes first. `quiet` is how long
   /// nothing has happened: what cannot wake a thread is looked at ever less often.
@@ -72,6 +80,11 @@ class Lane {
   /// Cancels the jobs on a range, and fails the endpoints that may have been counting on them.
   void abandon_jobs(std::uint64_t address, std::uint64_t size);
 
+  /// From now on it works only while it holds `turn`, which must outlive it.
+  void take_turns(std::mutex& turn) { turn_ = &turn; }
+  /// Counts the packets of its first rail, in both directions.
+  std::uint64_t traffic() const;
+
   link::UdpLink& link() { return *link_; }
   link::RailLinks& rails() { return *rails_; }
   LocalRings& local() { return local_; }
@@ -86,7 +99,8 @@ class Lane {
   bool socket_is_due(Time now);
   bool receive(link::RingReader& inlet, std::size_t enough, Time now);
   bool receive_multicast(Time now);
-  bool advance(Time now);
+  bool advance(Time now, bool stays);
+  bool conclude(Time now);
   void dispatch(std::span<const link::Arrival> arrivals, Time now);
   bool answer_rings();
   bool take_slots(Time now);
@@ -105,6 +119,7 @@ class Lane {
   SlotRing slots_;
   std::array<SlotRing::Slot, 16> taken_;
   Mover* mover_ = nullptr;
+  std::mutex* turn_ = nullptr;
   NicCounters counters_;
   std::vector<std::byte> buffer_;  ///< For packets, when the pinned ring is absent or full.
 
@@ -113,7 +128,8 @@ class Lane {
   std::vector<Endpoint*> active_;
   std::vector<QueueEnd*> with_kernels_;
   std::vector<QueueEnd*> with_deferral_;
-  bool receiving_ = false;  ///< The last poll found packets.
+  bool receiving_ = false;    ///< The last poll found packets.
+  bool unconcluded_ = false;  ///< The last `advance` left payloads with the courier.
 
   Time socket_busy_until_{};
   Time next_socket_look_{};

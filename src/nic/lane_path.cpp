@@ -15,6 +15,8 @@ namespace {
 /// Half the cores are left to the application.
 constexpr std::uint32_t kCoresPerLane = 2;
 constexpr std::uint32_t kMostAutomaticLanes = 8;
+/// Couriers take only the cores beyond these and the busy lanes'.
+constexpr std::uint32_t kCoresForApplication = 2;
 
 WaitSample sample_of(const WaitReport& wait, const char* kind) {
   return {.waiter = wait.in_kernel ? "kernel" : "cpu",
@@ -60,8 +62,10 @@ std::uint32_t LanePath::lanes_wanted() const {
 void LanePath::add_lane(Medium medium) {
   // Below four cores, even one peer on this host is too many for a thread each.
   const bool scarce = cores_ < 2 * kCoresPerLane || cores_ / settings_.local_ranks < kCoresPerLane;
+  const std::uint32_t own = cores_ / settings_.local_ranks;
+  const std::uint32_t most_busy = own >= 2 * kCoresForApplication ? own - kCoresForApplication : 0;
   lanes_.push_back(
-      std::make_unique<Progress>(settings_, regions_, std::move(medium), news_, scarce));
+      std::make_unique<Progress>(settings_, regions_, std::move(medium), news_, scarce, most_busy));
 }
 
 std::unique_ptr<PathQueue> LanePath::create_queue(const QueueOptions& options) {
@@ -176,13 +180,11 @@ Status LanePath::wait(const Tally& tally, std::uint64_t threshold, Timeout timeo
 }
 
 void LanePath::retire(Tally& tally) noexcept {
-  {
-    // All at once, or a queue that only watches it would see the failure.
-    std::array<std::optional<Progress::Hold>, kMaxLanes> holds;
-    for (std::size_t i = 0; i < lanes_.size(); ++i) holds.at(i).emplace(*lanes_[i]);
+  // All at once, or a queue that only watches it would see the failure.
+  with_lanes_held([&] {
     tally.fail(Status::closed);
-    for (std::size_t i = 0; i < lanes_.size(); ++i) (*holds.at(i))->forget(tally);
-  }
+    for (const std::unique_ptr<Progress>& progress : lanes_) progress->held().forget(tally);
+  });
   news_.announce();
 }
 

@@ -40,12 +40,16 @@ class LanePath : public Path {
   /// Lets `warpverbs stat` see the NIC, as the first `create_queue` does. A failure is only logged.
   void serve_statistics();
   Progress& lane(std::uint32_t index) { return *lanes_[index]; }
+  template <class Change>
+  void with_lanes_held(Change change) {
+    std::array<std::optional<Progress::Hold>, kMaxLanes> holds;
+    for (std::size_t i = 0; i < lanes_.size(); ++i) holds.at(i).emplace(*lanes_[i]);
+    change();
+  }
   /// Calls `change` with the table of keys, while no lane runs.
   template <class Change>
   void change_regions(Change change) {
-    std::array<std::optional<Progress::Hold>, kMaxLanes> holds;
-    for (std::size_t i = 0; i < lanes_.size(); ++i) holds.at(i).emplace(*lanes_[i]);
-    change(regions_);
+    with_lanes_held([&] { change(regions_); });
   }
 
  protected:

@@ -75,7 +75,7 @@ std::shared_ptr<Outlet> LocalService::reach(Progress& lane, const base::SocketAd
       std::shared_ptr<Outlet> outlet = each.lock();
       // After a hang-up, the address is that of a new NIC.
       if (outlet && outlet->peer == nic &&
-          outlet->peer_lane == (peer.roce().queue_number & link::kLaneMask) &&
+          outlet->peer_lane == link::lane_of(peer.roce().queue_number) &&
           !link::readable_by(outlet->socket.get(), now())) {
         return outlet;
       }
@@ -112,10 +112,8 @@ std::shared_ptr<Outlet> LocalService::offer(Progress& lane, const base::SocketAd
   }
   require_taken(verdict);
   if (!passed[0]) base::fail("this process has no descriptor left; raise `ulimit -n`");
-  return std::make_shared<Outlet>(Outlet{nic,
-                                         offer.queue & link::kLaneMask,
-                                         std::move(socket),
-                                         {std::move(ring), std::move(passed[0])}});
+  return std::make_shared<Outlet>(Outlet{
+      nic, link::lane_of(offer.queue), std::move(socket), {std::move(ring), std::move(passed[0])}});
 }
 
 void LocalService::run() {
@@ -157,7 +155,7 @@ bool LocalService::take_offer(Caller& caller) {
     return link::send_message(caller.socket.get(), std::as_bytes(std::span(&verdict, 1)), bell) &&
            verdict == RingVerdict::taken;
   };
-  const std::uint32_t index = offer.queue & link::kLaneMask;
+  const std::uint32_t index = link::lane_of(offer.queue);
   if (index >= lanes_.size()) return answer(RingVerdict::no_queue);
   if (!passed[1]) return answer(RingVerdict::no_resources);
   caller.lane = lanes_[index];

@@ -27,6 +27,15 @@ constexpr Duration kSlowYield = std::chrono::microseconds(500);
 constexpr Duration kCrowdedFor = std::chrono::milliseconds(100);
 constexpr Duration kDriversSleep = std::chrono::microseconds(200);
 
+/// A yield that is this quick found no other thread. It still costs several polls, so the next
+/// waits.
+constexpr Duration kLoneYield = std::chrono::microseconds(2);
+constexpr Duration kLoneYieldPeriod = std::chrono::microseconds(20);
+
+/// So many packets in one poll are a stream, which is taken to go on for a while.
+constexpr std::uint64_t kStreamPackets = 12;
+constexpr Duration kStreamingFor = std::chrono::milliseconds(1);
+
 /// A few microseconds' worth, which is how late a timer or a `Hold` can then be.
 constexpr std::uint32_t kLooksWhileQuiet = 16;
 
@@ -63,6 +72,7 @@ Progress::Hold::Hold(Progress& progress) : progress_(progress) {
   progress.holders_.fetch_add(1);
   progress.mutex_.lock();
   progress.holders_.fetch_sub(1);
+  progress.lane_.settle();
 }
 
 Progress::Hold::~Hold() {
@@ -72,7 +82,7 @@ Progress::Hold::~Hold() {
 }
 
 Progress::Progress(const Settings& settings, const memory::RegionTable& regions, Medium medium,
-                   News& news, bool scarce)
+                   News& news, bool scarce, std::uint32_t most_busy)
     : settings_(settings),
       news_(news),
       scarce_(scarce),
@@ -80,6 +90,7 @@ Progress::Progress(const Settings& settings, const memory::RegionTable& regions,
       socket_(lane_.descriptor()),
       alarm_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!alarm_) base::fail("cannot make an eventfd: {}; raise `ulimit -n`", base::error_text());
+  if (most_busy != 0) lane_.hire_courier(most_busy);
   thread_ = base::start_thread("wv-lane", [this] { run(); });
 }
 
@@ -101,14 +112,26 @@ void Progress::ring(Endpoint& endpoint) {
   if (rest_.load() == Rest::asleep) wake();
 }
 
-bool Progress::try_poll(Time now, std::uint32_t looks) {
+bool Progress::try_poll(Time now, std::uint32_t looks, bool stays) {
   if (holders_.load(std::memory_order_relaxed) != 0 || !mutex_.try_lock()) return false;
   // After work there is often more to send, which must not wait for news.
-  const bool worked = lane_.poll(now, busy_ ? 1 : looks);
+  const bool worked = lane_.poll(now, busy_ ? 1 : looks, stays);
   busy_ = worked;
+  if (worked) note_traffic(now);
   mutex_.unlock();
   if (worked) news_.announce();
   return worked;
+}
+
+void Progress::note_traffic(Time time) {
+  if (scarce_ || !has_drivers_.load(std::memory_order_relaxed)) return;
+  const std::uint64_t before = std::exchange(traffic_, lane_.traffic());
+  if (traffic_ - before < kStreamPackets || is_streaming(time + kStreamingFor / 2)) return;
+  streaming_until_.store(time + kStreamingFor, std::memory_order_relaxed);
+}
+
+bool Progress::is_streaming(Time time) const {
+  return time < streaming_until_.load(std::memory_order_relaxed);
 }
 
 bool Progress::assist(Time now) {
@@ -117,13 +140,18 @@ bool Progress::assist(Time now) {
   const bool worked = try_poll(now, 1);
   // That thread chose how long to sleep before this work was done.
   if (worked && rest_.load() == Rest::asleep) wake();
-  if (!worked) std::this_thread::yield();
+  if (!worked) yield_now_and_then(now);
   return worked;
 }
 
 bool Progress::drive(bool again) {
-  if (again) lease_.store(kNever, std::memory_order_relaxed);
   const Time start = now();
+  if (is_streaming(start)) {
+    if (rest_.load(std::memory_order_relaxed) == Rest::standing_back) stand_down();
+    if (again) yield_now_and_then(start);  // In case the cores are not so spare after all.
+    return false;
+  }
+  if (again) lease_.store(kNever, std::memory_order_relaxed);
   const bool worked = try_poll(start, 1);
   if (again) {
     lease_.store((worked ? now() : start) + (scarce_ ? kShortestNap : kDriveGap),
@@ -132,7 +160,7 @@ bool Progress::drive(bool again) {
   if (worked && rest_.load() == Rest::asleep) wake();
   if (worked || !again || !scarce_) return worked;
   if (start >= crowded_until_.load(std::memory_order_relaxed)) {
-    yield(start);
+    yield_now_and_then(start);
   } else {
     lease_.store(start + kDriversSleep + kShortestNap, std::memory_order_relaxed);
     pollfd packets{socket_, POLLIN, 0};
@@ -149,10 +177,24 @@ void Progress::yield(Time time) {
   if (back - time > kSlowYield) crowded_until_.store(back + kCrowdedFor, std::memory_order_relaxed);
 }
 
+void Progress::yield_now_and_then(Time time) {
+  if (time < next_yield_.load(std::memory_order_relaxed)) return;
+  const Time before = now();
+  if (scarce_) {
+    yield(before);
+  } else {
+    std::this_thread::yield();
+  }
+  if (now() - before < kLoneYield) {
+    next_yield_.store(before + kLoneYieldPeriod, std::memory_order_relaxed);
+  }
+}
+
 void Progress::send(Endpoint& endpoint) {
   lane_.ring(endpoint);
-  if (holders_.load(std::memory_order_relaxed) == 0 && mutex_.try_lock()) {
-    lane_.transmit(now());
+  const Time time = now();
+  if (!is_streaming(time) && holders_.load(std::memory_order_relaxed) == 0 && mutex_.try_lock()) {
+    if (lane_.transmit(time)) note_traffic(time);
     mutex_.unlock();
   }
   if (rest_.load() == Rest::asleep) wake();  // It has a new deadline.
@@ -213,7 +255,9 @@ void Progress::rest(Rest kind, Time until) {
       {{alarm_.get(), POLLIN, 0}, {socket_, POLLIN, 0}, {groups_.load(), POLLIN, 0}}};
   const Duration time = until == kNever ? Duration() : std::max(until - now(), Duration());
   const timespec limit{time.count() / 1'000'000'000, time.count() % 1'000'000'000};
+  link::busy_threads.fetch_sub(1, std::memory_order_relaxed);
   ::ppoll(events.data(), kind == Rest::asleep ? 3 : 1, until == kNever ? nullptr : &limit, nullptr);
+  link::busy_threads.fetch_add(1, std::memory_order_relaxed);
   rest_.store(Rest::none);
   eventfd_t count = 0;
   if (events[0].revents != 0) ::eventfd_read(alarm_.get(), &count);
@@ -223,12 +267,13 @@ void Progress::run() {
   Time last_work{};
   Time last_needed = now();
   bool eager = false;
+  link::busy_threads.fetch_add(1, std::memory_order_relaxed);
   while (!stopping_.load(std::memory_order_relaxed)) {
     const Time time = now();
     if (time < lease_.load(std::memory_order_relaxed)) {
       stand_back(time, time - last_needed);
       last_work = time;
-    } else if (try_poll(time, scarce_ ? 1 : kLooksWhileQuiet)) {
+    } else if (try_poll(time, scarce_ ? 1 : kLooksWhileQuiet, true)) {
       last_needed = last_work = now();
     } else if (time - last_work < settings_.spin &&
                time >= crowded_until_.load(std::memory_order_relaxed)) {
@@ -249,6 +294,7 @@ void Progress::run() {
       if (listens) news_.stop_listening(*this);
     }
   }
+  link::busy_threads.fetch_sub(1, std::memory_order_relaxed);
 }
 
 }  // namespace wv::nic

@@ -52,7 +52,8 @@ class News {
 ///
 /// With cores to spare, that thread does everything. When cores are `scarce` it would fight the
 /// application for one, so a thread that waits polls the lane itself, and this one stands back.
-/// It also stands back, whatever the cores, for a thread that `drive`s.
+/// It also stands back, whatever the cores, for a thread that `drive`s, but where there are cores
+/// to spare only while packets come singly: a stream is quicker beside the application than in it.
 class Progress {
  public:
   /// Sole use of the lane, ahead of the polling threads. Leaving it lets them see what changed.
@@ -69,11 +70,15 @@ class Progress {
     Progress& progress_;
   };
 
+  /// `most_busy` is for the lane's courier, and zero for none.
   Progress(const Settings& settings, const memory::RegionTable& regions, Medium medium, News& news,
-           bool scarce);
+           bool scarce, std::uint32_t most_busy);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
+
+  /// For whoever has a `Hold`.
+  Lane& held() { return lane_; }
 
   /// Tells the lane that the endpoint has new work.
   void ring(Endpoint& endpoint);
@@ -107,8 +112,11 @@ class Progress {
   enum class Rest : std::uint8_t { none, asleep, standing_back };
 
   void run();
-  bool try_poll(Time now, std::uint32_t looks);
+  bool try_poll(Time now, std::uint32_t looks, bool stays = false);
+  void note_traffic(Time time);
+  bool is_streaming(Time time) const;
   void yield(Time time);
+  void yield_now_and_then(Time time);
   void stand_back(Time time, Duration undisturbed);
   void rest(Rest kind, Time until);
   void wake();
@@ -126,6 +134,9 @@ class Progress {
   std::atomic<bool> stopping_{false};
   std::atomic<bool> has_drivers_{false};
   std::atomic<Time> crowded_until_{};
+  std::atomic<Time> next_yield_{};
+  std::uint64_t traffic_ = 0;  ///< The lane's, as last noted. Guarded by the mutex.
+  alignas(64) std::atomic<Time> streaming_until_{};
   alignas(64) std::atomic<Rest> rest_{Rest::none};
   alignas(64) std::atomic<Time> lease_{};  ///< Until then, the application does the polling.
   std::thread thread_;

@@ -59,7 +59,7 @@ KernelSource* QueueEnd::accept(const SlotRing::Slot& slot) {
     return nullptr;
   }
   if (descriptor.carriage == detail::Carriage::embedded) {
-    entry->embed(slot.payload);
+    entry->embed_words(slot.payload);
     return nullptr;
   }
   entry->point_at(slot.payload);

@@ -30,10 +30,7 @@ std::uint32_t largest_mtu(const Settings& settings, const link::Interface& inter
 
 Identity new_identity(std::uint32_t lane) {
   Identity identity;
-  // The lowest queue numbers and the highest have special meanings.
-  while (identity.number <= link::kLaneMask || identity.number == wire::Psn::kMask) {
-    identity.number = (base::unpredictable_u32() & wire::Psn::kMask & ~link::kLaneMask) | lane;
-  }
+  identity.number = link::number_on_lane(base::unpredictable_u32() & wire::Psn::kMask, lane);
   identity.first_psn = base::unpredictable_u32() & wire::Psn::kMask;
   while (identity.token == 0) identity.token = base::unpredictable_u32();
   return identity;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
@@ -37,8 +38,11 @@ class Submitter {
   bool submit(WorkSource& source, Origin origin);
 
  private:
+  static constexpr bool kIsSoftware = std::is_same_v<QueuePair, transport::QueuePair>;
+
   bool submit_receives(WorkList& list, Origin origin);
   bool submit_sends(WorkList& list, Origin origin);
+  std::uint32_t post_train(WorkList& list, Origin origin, std::uint64_t most);
   void post_operation(const Posted& posted, std::uint64_t id, bool with_signal = false);
   void post_signal(Posted& posted, std::uint64_t id);
   void post(const transport::SendRequest& request);
@@ -50,6 +54,8 @@ class Submitter {
 /// These two bound how late a shared signal can be.
 inline constexpr std::uint32_t kMostSharers = 64;
 inline constexpr std::uint32_t kLongestSharer = 4096;
+/// A train completes as one, so it is no longer than a batch.
+inline constexpr std::uint32_t kTrainBytes = 15 * 4096;
 
 inline bool can_share_signal(const detail::Descriptor& operation) {
   return operation.kind == detail::DescriptorKind::operation &&
@@ -76,6 +82,24 @@ inline bool can_carry_signal(const Posted& posted) {
          operation.signal_address == operation.remote_address + operation.size &&
          operation.signal_key == operation.remote_key && can_share_signal(operation) &&
          operation.size != 0 && operation.size <= kMaxInlineSize - sizeof operation.signal_value;
+}
+
+/// As with a shared signal, one such write cannot fail where another to the same key succeeds.
+inline bool can_be_in_train(const Posted& posted) {
+  const detail::Descriptor& operation = posted.descriptor;
+  return posted.holds_payload && operation.kind == detail::DescriptorKind::operation &&
+         operation.operation == OperationKind::write && operation.bounds_known &&
+         !operation.has_immediate && !operation.fence && operation.size != 0;
+}
+
+inline bool can_follow_in_train(const detail::Descriptor& last, const Posted& posted) {
+  const detail::Descriptor& next = posted.descriptor;
+  if (!can_be_in_train(posted) || next.size != last.size || next.remote_key != last.remote_key ||
+      next.signal_action != last.signal_action) {
+    return false;
+  }
+  return next.signal_action == SignalAction::none ||
+         (share_signal(last, next) && !can_carry_signal(posted));
 }
 
 inline transport::Verb verb_of(OperationKind kind) {
@@ -121,22 +145,25 @@ bool Submitter<QueuePair>::submit_sends(WorkList& list, Origin origin) {
   std::uint32_t sharers = 0;
   // An operation and its signal take two places.
   while (list.taken != posted && queue_pair_.send_room() >= 2) {
-    Posted& entry = list.entries[list.taken++];
+    const std::uint32_t in_train = post_train(
+        list, origin, std::min<std::uint64_t>(posted - list.taken, kMostSharers - sharers));
+    list.taken += std::max(in_train, 1U);
+    Posted& entry = list.entries[list.taken - 1];
     const detail::Descriptor& operation = entry.descriptor;
     const std::uint64_t id = request_id(origin, list.taken);
     // A device may store the bytes of a packet in any order.
-    if (std::is_same_v<QueuePair, transport::QueuePair> && can_carry_signal(entry) &&
-        !unfenced_read_) {
+    if (kIsSoftware && can_carry_signal(entry) && !unfenced_read_) {
       entry.append_signal();
       post_operation(entry, id, true);
       sharers = 0;
       continue;
     }
-    if (operation.operation != OperationKind::signal) post_operation(entry, id);
+    if (in_train == 0 && operation.operation != OperationKind::signal) post_operation(entry, id);
     if (operation.signal_action == SignalAction::none) continue;
 
     const bool has_next = list.taken != posted && queue_pair_.send_room() >= 2;
-    if (has_next && ++sharers < kMostSharers &&
+    sharers += std::max(in_train, 1U);
+    if (has_next && sharers < kMostSharers &&
         share_signal(operation, list.entries[list.taken].descriptor)) {
       if (operation.signal_action == SignalAction::add) {
         list.entries[list.taken].descriptor.signal_value += operation.signal_value;
@@ -147,6 +174,40 @@ bool Submitter<QueuePair>::submit_sends(WorkList& list, Origin origin) {
     }
   }
   return list.taken != before;
+}
+
+/// Posts up to `most` of the next entries as one request, if they are alike, and returns how many.
+/// The last is left with the signal for them all.
+template <class QueuePair>
+std::uint32_t Submitter<QueuePair>::post_train(WorkList& list, Origin origin, std::uint64_t most) {
+  std::uint32_t count = 0;
+  if constexpr (kIsSoftware) {
+    Posted* last = &list.entries[list.taken];
+    const std::uint32_t size = last->descriptor.size;
+    if (most < 2 || !can_be_in_train(*last) || can_carry_signal(*last) ||
+        !queue_pair_.takes_trains(size)) {
+      return 0;
+    }
+    most = std::min<std::uint64_t>({most, kTrainBytes / size, list.cars.in_a_row(list.taken)});
+    wire::Car* cars = &list.cars[list.taken];
+    for (;;) {
+      cars[count++] = {detail::at_address(last->segments[0].address),
+                       last->descriptor.remote_address};
+      Posted& next = list.entries[list.taken + count];
+      if (count == most || !can_follow_in_train(last->descriptor, next)) break;
+      if (next.descriptor.signal_action == SignalAction::add) {
+        next.descriptor.signal_value += last->descriptor.signal_value;
+      }
+      last = &next;
+    }
+    queue_pair_.post_train({request_id(origin, list.taken + count),
+                            last->descriptor.signal_action == SignalAction::none,
+                            last->descriptor.from_stream,
+                            size,
+                            last->descriptor.remote_key,
+                            {cars, count}});
+  }
+  return count;
 }
 
 template <class QueuePair>

@@ -46,6 +46,12 @@ struct Posted {
     point_at(room);
   }
 
+  /// The same for a descriptor's own payload, whose room is all there to be read.
+  void embed_words(const void* words) {
+    point_at(std::memcpy(static_cast<void*>(&segments[1]), words,
+                         detail::kEmbeddedWords * sizeof(detail::Word)));
+  }
+
   /// For a payload that it holds, of up to `kMaxInlineSize` bytes with the word.
   void append_signal() {
     auto* room = reinterpret_cast<std::byte*>(&segments[1]);
@@ -60,10 +66,11 @@ struct Posted {
 
 /// Entries by ticket, counted from 0. All but `posted` belongs to the lane.
 struct WorkList {
-  explicit WorkList(std::uint32_t capacity) : depth(capacity), entries(capacity) {}
+  explicit WorkList(std::uint32_t capacity) : depth(capacity), entries(capacity), cars(capacity) {}
 
   const std::uint32_t depth;
   base::Slots<Posted> entries;
+  base::Slots<wire::Car> cars;  ///< Of the entries that went to the transport as trains.
   alignas(64) std::atomic<std::uint64_t> posted{0};  ///< Entries before this are filled.
   alignas(64) std::uint64_t taken = 0;               ///< Handed to the transport.
   std::uint64_t completed = 0;

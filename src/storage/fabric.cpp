@@ -118,7 +118,7 @@ Fabric::~Fabric() {
 }
 
 nic::Progress& Fabric::lane_of(std::uint32_t number) {
-  return path_.lane(nic_.lanes == 1 ? 0 : number & link::kLaneMask);
+  return path_.lane(link::lane_of(number) % nic_.lanes);
 }
 
 void Fabric::deliver(const Letter& letter) {
@@ -190,9 +190,8 @@ Fabric::Link Fabric::make_link(std::shared_ptr<Protocol> protocol, std::uint8_t 
   nic::Progress& progress = path_.lane(index);
   const nic::Progress::Hold lane(progress);
   std::uint32_t own = 0;
-  while (own <= link::kLaneMask || (own | link::kLaneMask) == (1U << kPortBitsShift) - 1 ||
-         lane->find(number_prefix_ | own) != nullptr) {
-    own = (base::unpredictable_u32() % (1U << kPortBitsShift) & ~link::kLaneMask) | index;
+  while (own == 0 || lane->find(number_prefix_ | own) != nullptr) {
+    own = link::number_on_lane(base::unpredictable_u32() % (1U << kPortBitsShift), index);
   }
   const std::uint32_t number = number_prefix_ | own;
   auto channel = std::make_unique<Channel>(progress, lane->resources(), number, std::move(protocol),

@@ -41,8 +41,8 @@ struct Context {
   }
 
   /// Rule: a request of no bytes skips the key check.
-  memory::Location locate_remote(std::uint32_t key, std::uint64_t address, std::uint64_t size,
-                                 Access wanted) const {
+  [[gnu::always_inline]] memory::Location locate_remote(std::uint32_t key, std::uint64_t address,
+                                                        std::uint64_t size, Access wanted) const {
     if (!allows(protection.access, wanted)) return {};
     if (size == 0) return {memory::Reach::host};
     const memory::Location found = regions.locate(key, protection.domain, address, size, wanted);

@@ -224,6 +224,11 @@ Status QueuePair::post_send(const SendRequest& request) {
   return Status::ok;
 }
 
+void QueuePair::post_train(const TrainRequest& train) {
+  roles_->sends.push(train);
+  roles_->ack_delay.on_request_posted(train.unhurried);
+}
+
 Status QueuePair::post_receive(const ReceiveRequest& request) {
   if (state_ == State::reset) return Status::not_connected;
   if (roles_->receives.is_shared()) return Status::invalid_argument;
@@ -254,6 +259,19 @@ void QueuePair::receive(const wire::Packet& packet, Time now, Origin origin) {
   } else {
     receive_request(packet, now);
   }
+}
+
+std::uint32_t QueuePair::receive_train(const wire::Packet& first, const wire::Train& train,
+                                       Origin origin) {
+  if (!context_.reliable() || !receives_run() || origin.marked ||
+      (state_ == State::ready_to_receive && !roles_->established)) {
+    return 0;
+  }
+  context_.rails.respond_on(origin.rail);
+  const std::uint32_t taken = roles_->responder.receive_train(first, train);
+  context_.counters.packets_received += taken;
+  context_.counters.bytes_received += taken * first.payload.size();
+  return taken;
 }
 
 /// Takes a mark or a notification. Returns whether the packet is one for this queue pair's roles.

@@ -9,6 +9,7 @@
 #include "transport/work.hpp"
 #include "wire/packet.hpp"
 #include "wire/routing_header.hpp"
+#include "wire/train.hpp"
 
 namespace wv::transport {
 
@@ -72,6 +73,12 @@ class QueuePair {
   /// shared receive queue, a receive is an `invalid_argument`.
   Status post_send(const SendRequest& request);
   Status post_receive(const ReceiveRequest& request);
+  /// Whether `post_train` may follow for writes of this size.
+  bool takes_trains(std::uint32_t size) const {
+    return state_ == State::ready_to_send && context_.reliable() && size <= context_.mtu();
+  }
+  /// Takes one place of the `send_room`, which it needs.
+  void post_train(const TrainRequest& train);
 
   std::uint32_t send_room() const;
   std::size_t receive_room() const;
@@ -80,8 +87,13 @@ class QueuePair {
   /// unless it lies in the job queue's receive space. The rail must be one of the connection's.
   void receive(const wire::Packet& packet, Time now, Origin origin = {});
 
-  /// The same for a datagram queue pair, from anyone. A multicast packet is given to each queue
-  /// pair of its group in turn. One with the wrong queue key counts as an access error.
+  /// Takes as many of a train's leading packets as need no special care, and returns how many.
+  /// `receive` must get the others. The headers of those that it took may be overwritten.
+  std::uint32_t receive_train(const wire::Packet& first, const wire::Train& train,
+                              Origin origin = {});
+
+  /// As `receive`, for a datagram queue pair, from anyone. A multicast packet is given to each
+  /// queue pair of its group in turn. One with the wrong queue key counts as an access error.
   void receive_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing);
 
   /// Does everything that is due, for one turn. Returns the number of packets sent; call it again

@@ -10,14 +10,21 @@ namespace {
 constexpr std::uint32_t kPacketsPerRead = 60;
 /// An acknowledgement costs the responder a system call. This is four batches of 4 KiB packets.
 constexpr std::uint32_t kPacketsPerAck = 60;
+constexpr std::uint32_t kShortPacketsPerAck = 128;
 /// What one rail takes before the next has its turn: a batch.
 constexpr std::uint32_t kBytesPerRun = 15 * 4096;
 
 }  // namespace
 
 std::uint32_t Requester::payload_size(const Work& work, Position position) const {
+  if (work.cars != nullptr) return work.size;
   const std::uint64_t offset = (position - work.first) * context_.mtu();
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(context_.mtu(), work.size - offset));
+}
+
+std::uint32_t Requester::packets_per_ack(std::uint32_t payload) const {
+  const std::uint32_t window = context_.rails[rail_].window.size();
+  return std::min(payload > 1024 ? kPacketsPerAck : kShortPacketsPerAck, window / 2);
 }
 
 std::uint32_t Requester::packets_per_read() const {
@@ -78,6 +85,11 @@ bool Requester::fetch(Prefetch& into, Work& work, Position position) {
 
 /// Rule: the key is checked for every packet, since the region may have gone.
 bool Requester::resolve(Pieces& pieces, Work& work, Position position) const {
+  if (work.cars != nullptr) {
+    const auto payload = reinterpret_cast<std::uint64_t>(work.cars[position - work.first].payload);
+    pieces.add({memory::Reach::host, payload}, work.size);
+    return true;
+  }
   const bool found =
       pieces.resolve(context_, work.request.local, (position - work.first) * context_.mtu(),
                      payload_size(work, position), Access::none);
@@ -162,7 +174,7 @@ void Requester::send_run(Turn& turn, Position acknowledged, Position limit) {
     Work& work = queue_[next_.index];
     warm_ahead();
     if (!work.awaits_data()) {
-      send_data(turn, work, acknowledged, limit);
+      if (!send_train(turn, limit)) send_data(turn, work, acknowledged, limit);
       continue;
     }
     const Position position = next();
@@ -199,12 +211,12 @@ void Requester::send_data(Turn& turn, Work& work, Position acknowledged, Positio
       work.fetches ? prefetch_.take() : std::span<const std::byte>();
   advance(work, position + 1);
 
-  const std::uint32_t window = context_.rails[rail_].window.size();
   // A sender that is held back asks about once in a round trip, and so never looks silent.
   const bool held_back = (requested_ <= acknowledged || context_.rails.several()) &&
                          !turn.admits_more_after(payload_size(work, position));
-  const bool ack_request = next() - requested_ >= std::min(kPacketsPerAck, window / 2) ||
-                           next() == run_end_ || held_back || !ready(acknowledged, limit);
+  const bool ack_request = next() - requested_ >= packets_per_ack(payload_size(work, position)) ||
+                           next() == run_end_ || held_back ||
+                           (work.awaited && next() == work.end()) || !ready(acknowledged, limit);
   if (ack_request) on_ack_request(position, turn.now());
   send_packet(turn, work, position, ack_request, pieces, fetched);
 }
@@ -224,6 +236,7 @@ void Requester::send_packet(Turn& turn, const Work& work, Position position, boo
       .key = request.remote_key,
       .length = split ? payload_size(work, position) : work.size,
       .immediate = request.immediate};
+  if (work.cars != nullptr) headers.address = work.cars[position - work.first].address;
   if (!work.plain) [[unlikely]] {
     adapt(turn, request, headers);
   }

@@ -83,6 +83,13 @@ class Requester {
   void send_query(Turn& turn, const Work& work, Position position) const;
   std::uint32_t payload_size(const Work& work, Position position) const;
 
+  std::uint32_t packets_per_ack(std::uint32_t payload) const;
+
+  // In trains.cpp.
+  std::uint32_t gather_train(std::span<wire::Car> cars, wire::Opcode opcode,
+                             std::uint32_t size) const;
+  bool send_train(Turn& turn, Position limit);
+
   void forget_fetched();
   void send_tests(Turn& turn, Position acknowledged);
   bool is_needed(const Repair& repair, Position acknowledged) const;

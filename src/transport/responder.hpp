@@ -8,6 +8,7 @@
 #include "transport/receive_queue.hpp"
 #include "transport/retirer.hpp"
 #include "wire/routing_header.hpp"
+#include "wire/train.hpp"
 
 namespace wv::transport {
 
@@ -24,6 +25,9 @@ class Responder {
   void receive(const wire::Packet& packet, Time now);
   void receive_unreliable(wire::Packet packet);
   void receive_datagram(const wire::Packet& packet, const wire::RoutingHeader& routing);
+
+  /// Executes the leading packets of a train, if they are in order and good. Returns how many.
+  std::uint32_t receive_train(const wire::Packet& first, const wire::Train& train);
 
   wire::Psn expected() const { return expected_; }
 
@@ -58,6 +62,8 @@ class Responder {
   Verdict execute(const wire::Packet& packet);
   bool follows_in_order(const wire::OpcodeTraits& traits) const;
   bool has_right_length(const wire::Packet& packet) const;
+  std::uint32_t locate_train(const wire::Packet& first, const wire::Train& train,
+                             std::span<std::uint64_t> targets, bool& on_gpu) const;
   Verdict take_data(const wire::Packet& packet);
   Verdict place_send(const wire::Packet& packet, const Message& message);
   Verdict place_and_invalidate(const wire::Packet& packet, const Message& message);

@@ -48,7 +48,7 @@ class Retirer {
   }
 
   /// The number that acknowledgements carry from now on.
-  void count_message() { ++message_number_; }
+  void count_message(std::uint32_t messages = 1) { message_number_ += messages; }
 
   void acknowledge(wire::Psn psn);
   void nak(wire::Psn psn, wire::Syndrome syndrome);

@@ -1,12 +1,15 @@
 #include "transport/send_queue.hpp"
 
 #include <new>
+#include <utility>
 
 #include "base/prefetch.hpp"
 #include "transport/pieces.hpp"
 
 namespace wv::transport {
 namespace {
+
+constexpr std::uint64_t kLongRun = 16;
 
 Status send_nothing(Work& work) {
   work.packets = 0;
@@ -38,7 +41,7 @@ Status admit_special(const Context& context, Work& work) {
 }
 
 /// Checks all of a request before any of it is sent, and fills in what follows from its buffers.
-Status admit(const Context& context, Work& work) {
+[[gnu::always_inline]] inline Status admit(const Context& context, Work& work) {
   const SendRequest& request = work.request;
   if (request.refusal != Status::ok) return request.refusal;
   if (!context.reliable() || request.verb >= Verb::atomic_write || request.solicited ||
@@ -71,8 +74,24 @@ void SendQueue::push(const Context& context, const SendRequest& request) {
   Work& work = *::new (&works_[tail_++]) Work{
       .request = request, .first = end_, .packets = 1, .after = request.fence ? reads_end_ : 0};
   work.error = admit(context, work);
+  if (request.signalled) {
+    work.awaited =
+        tail_ - std::exchange(signalled_end_, tail_) >= kLongRun && context.profile.prompt;
+  }
   end_ = work.end();
   if (work.awaits_data()) reads_end_ = tail_;
+}
+
+void SendQueue::push(const TrainRequest& train) {
+  const Work& work = works_[tail_++] = {.request = {.id = train.id,
+                                                    .signalled = train.signalled,
+                                                    .split = true,
+                                                    .remote_key = train.remote_key},
+                                        .first = end_,
+                                        .packets = static_cast<std::uint32_t>(train.cars.size()),
+                                        .size = train.size,
+                                        .cars = train.cars.data()};
+  end_ = work.end();
 }
 
 Work& SendQueue::holding(Position position) {

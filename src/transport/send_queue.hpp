@@ -16,13 +16,15 @@ struct Work {
   Position first = 0;
   std::uint32_t packets = 0;  ///< Rule: a read takes one sequence number for each response packet.
   std::uint32_t size = 0;
-  std::uint64_t after = 0;  ///< A fence: this many requests must have completed.
-  memory::JobId job = 0;    ///< The last job that places its response.
+  std::uint64_t after = 0;          ///< A fence: this many requests must have completed.
+  memory::JobId job = 0;            ///< The last job that places its response.
+  const wire::Car* cars = nullptr;  ///< Of a train, for which `size` is that of each packet.
   /// The requester stops at any but `ok`. `pending` marks a request that sends nothing, which the
   /// completer carries out when its turn comes.
   Status error = Status::ok;
   bool fetches = false;  ///< Its payload comes from GPU memory.
   bool plain = true;     ///< Its packets need nothing from `Requester::adapt`.
+  bool awaited = false;  ///< It is signalled after a long run that was not, so its poster waits.
 
   Position end() const { return first + packets; }
   bool awaits_data() const { return request.verb != Verb::send && request.verb != Verb::write; }
@@ -51,6 +53,7 @@ class SendQueue {
 
   /// Needs `room`. A request that is bad is queued all the same, and fails in its turn.
   void push(const Context& context, const SendRequest& request);
+  void push(const TrainRequest& train);
   void pop() { ++head_; }
 
   /// Holds the requests that have no packet before `sent`, or lets all go on.
@@ -70,7 +73,8 @@ class SendQueue {
   std::uint64_t head_ = 0;
   std::uint64_t tail_ = 0;
   Position end_ = 0;
-  std::uint64_t reads_end_ = 0;  ///< One past the latest read or atomic.
+  std::uint64_t signalled_end_ = 0;  ///< One past the latest signalled request.
+  std::uint64_t reads_end_ = 0;      ///< One past the latest read or atomic.
 };
 
 }  // namespace wv::transport

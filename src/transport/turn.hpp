@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -27,6 +28,12 @@ class Turn {
   bool admits_more_after(std::size_t payload) const {
     return room_ > 1 && has_room(payload + kFraming);
   }
+  /// After `admit`: how many packets with this much payload it takes for certain.
+  std::uint32_t room_for(std::size_t payload) const {
+    const double paced =
+        (allowance_ - static_cast<double>(burst_bytes_)) / static_cast<double>(payload + kFraming);
+    return static_cast<std::uint32_t>(std::clamp<double>(paced, 0, room_));
+  }
   /// Whether any data was held back, and when the pacer will let some go.
   bool throttled() const { return throttled_; }
   Time resume_at() const { return resume_at_; }
@@ -44,6 +51,16 @@ class Turn {
     --room_;
     burst_bytes_ += payload.size() + kFraming;
     put(headers, payload, kind);
+  }
+
+  /// As `PacketSink::send_train`. Returns how many have gone.
+  std::uint32_t send_train(wire::Headers& first, std::span<const wire::Car> cars) {
+    first.destination_queue = peer_queue_;
+    const auto [packets, filled_batch] = sink_.send_train(first, cars);
+    room_ -= packets;
+    burst_bytes_ += std::uint64_t{packets} * (first.length + kFraming);
+    count(packets, first.length, filled_batch);
+    return packets;
   }
 
   void send_control(std::uint32_t rail, wire::Headers& headers,
@@ -93,10 +110,14 @@ class Turn {
   void put(wire::Headers& headers, std::span<const std::byte> payload,
            wire::PacketSink::Payload kind) {
     headers.destination_queue = peer_queue_;
-    const bool filled_batch = sink_.send(headers, payload, kind);
-    ++context_.counters.packets_sent;
-    context_.counters.bytes_sent += payload.size();
-    over_ = ++packets_ >= (filled_batch ? kUsual : kMost);
+    count(1, payload.size(), sink_.send(headers, payload, kind));
+  }
+
+  void count(std::uint32_t packets, std::uint64_t payload, bool filled_batch) {
+    context_.counters.packets_sent += packets;
+    context_.counters.bytes_sent += packets * payload;
+    packets_ += packets;
+    over_ = packets_ >= (filled_batch ? kUsual : kMost);
   }
 
   Context& context_;

@@ -6,7 +6,7 @@
 
 #include "base/ring.hpp"
 #include "warpverbs/status.hpp"
-#include "wire/opcode.hpp"
+#include "wire/packet.hpp"
 
 namespace wv::memory {
 struct Binding;
@@ -80,6 +80,17 @@ struct SendRequest {
   std::uint64_t operand = 0;
   std::uint64_t compare = 0;
   const memory::Binding* binding = nullptr;  ///< For a bind. Kept alive like the list.
+};
+
+/// Plain writes of one size to one key, of a packet each, which complete or fail together. The
+/// poster holds the payloads in host memory, and keeps `cars` alive until then.
+struct TrainRequest {
+  std::uint64_t id = 0;
+  bool signalled = true;
+  bool unhurried = false;
+  std::uint32_t size = 0;
+  std::uint32_t remote_key = 0;
+  std::span<const wire::Car> cars;
 };
 
 struct ReceiveRequest {

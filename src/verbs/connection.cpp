@@ -284,7 +284,7 @@ QueueInfo Connection::info() const {
           .path_reason = {},
           .peer = peer_,
           .mtu = mtu_,
-          .lane = number() & link::kLaneMask};
+          .lane = link::lane_of(number())};
 }
 
 }  // namespace wv::verbs

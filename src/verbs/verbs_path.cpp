@@ -199,8 +199,8 @@ std::unique_ptr<nic::LaneQueue> VerbsPath::make_queue(std::uint32_t index,
   Connection* connection = nullptr;
   {
     const Progress::Hold held(progress);
-    while (site.connection <= link::kLaneMask || held->find(site.connection) != nullptr) {
-      site.connection = (base::unpredictable_u32() & wire::Psn::kMask & ~link::kLaneMask) | index;
+    while (site.connection == 0 || held->find(site.connection) != nullptr) {
+      site.connection = link::number_on_lane(base::unpredictable_u32() & wire::Psn::kMask, index);
     }
     auto made = std::make_unique<Connection>(settings(), regions_, held->jobs(),
                                              *completions_[index], site, options);

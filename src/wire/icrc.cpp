@@ -159,13 +159,17 @@ std::uint32_t Icrc::compute(std::span<const std::byte> headers, std::span<const 
   return crc;
 }
 
+std::uint32_t Icrc::mismatch(std::span<const std::byte> packet, std::uint16_t ip_id) const {
+  const std::size_t covered = packet.size() - kIcrcSize;
+  return extend(start(covered, packet[kMaskedByte], ip_id), packet.first(covered)) ^
+         load<std::uint32_t, std::endian::little>(&packet[covered]);
+}
+
 std::optional<std::uint16_t> Icrc::verify(std::span<const std::byte> packet,
                                           std::uint16_t likely_id) const {
   if (!is_packet_size(packet.size())) return std::nullopt;
   const std::size_t covered = packet.size() - kIcrcSize;
-  const std::uint32_t difference =
-      extend(start(covered, packet[kMaskedByte], likely_id), packet.first(covered)) ^
-      load<std::uint32_t, std::endian::little>(&packet[covered]);
+  const std::uint32_t difference = mismatch(packet, likely_id);
   if (difference == 0) return ipv4_ ? likely_id : std::uint16_t{0};
   if (!ipv4_) return std::nullopt;
 

@@ -27,8 +27,13 @@ class Icrc {
   /// solved for. The caller decides which to believe; believing any leaves 16 check bits.
   std::optional<std::uint16_t> verify(std::span<const std::byte> packet,
                                       std::uint16_t likely_id) const;
+  /// Whether a packet, of a size that `verify` has passed, is intact under that identification.
+  bool holds(std::span<const std::byte> packet, std::uint16_t ip_id) const {
+    return mismatch(packet, ip_id) == 0;
+  }
 
  private:
+  std::uint32_t mismatch(std::span<const std::byte> packet, std::uint16_t ip_id) const;
   struct Tables;
   std::uint32_t start(std::size_t covered, std::byte masked, std::uint16_t ip_id) const;
 

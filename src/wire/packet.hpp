@@ -83,6 +83,12 @@ std::optional<Packet> parse(std::span<const std::byte> bytes);
 /// The same without a copy of the result. `packet` is left alone if the bytes are malformed.
 bool parse_into(std::span<const std::byte> bytes, Packet& packet);
 
+/// What sets one packet of an outgoing train apart; see train.hpp.
+struct Car {
+  const std::byte* payload;
+  std::uint64_t address;
+};
+
 /// Whoever carries the packets of one connection away.
 class PacketSink {
  public:
@@ -94,6 +100,18 @@ class PacketSink {
 
   /// Returns true when this packet filled a batch, which makes it a good place to pause.
   virtual bool send(const Headers& headers, std::span<const std::byte> payload, Payload kind) = 0;
+
+  struct Taken {
+    std::uint32_t packets = 0;  ///< At least one.
+    bool filled_batch = false;
+  };
+  /// Sends the first few packets of a train. `first` has the first one's sequence number, and as
+  /// its `length` the size of every payload. Those are `stable`.
+  virtual Taken send_train(const Headers& first, std::span<const Car> cars) {
+    Headers headers = first;
+    headers.address = cars.front().address;
+    return {1, send(headers, {cars.front().payload, first.length}, Payload::stable)};
+  }
 
   /// Comes before each datagram, with the `remote_address` of its request.
   virtual void aim(std::uint64_t /*destination*/) {}

@@ -268,7 +268,31 @@ class Target final : public wire::PacketSink {
     const std::size_t payload = !traits.payload ? 0 : input_.ConsumeBool() ? fitting : size();
     std::vector<std::byte> bytes(wire::packet_size(headers.opcode, payload), std::byte{0x11});
     wire::encode_headers(headers, payload, bytes);
+    const std::optional<wire::Packet> packet = wire::parse(bytes);
+    if (packet && wire::Train::can_lead(*packet) && input_.ConsumeBool()) {
+      return deliver_train(headers, payload);
+    }
     deliver(bytes);
+  }
+
+  void deliver_train(wire::Headers headers, std::size_t payload) {
+    const std::size_t stride = wire::packet_size(headers.opcode, payload);
+    const std::uint32_t count = number(1, 12);
+    const std::span<std::byte> space = jobs_.receive_space(count * stride);
+    if (space.empty()) return;
+    jobs_.received(space.size());
+    std::ranges::fill(space, std::byte{0x11});
+    for (std::uint32_t i = 0; i < count; ++i, headers.psn = headers.psn + 1) {
+      wire::encode_headers(headers, payload, space.subspan(i * stride));
+      headers.address += input_.ConsumeBool() ? payload : number(0, 64);
+    }
+    const wire::Packet first = *wire::parse(space.first(stride));
+    wire::Train train(first, space.first(stride));
+    while (train.count() < count && train.continues()) train.extend();
+    require(train.count() == count, "packets that are alike form a train");
+    for (std::uint32_t i = queue_.receive_train(first, train); i < count; ++i) {
+      queue_.receive(*wire::parse(train.bytes(i)), now_);
+    }
   }
 
   void deliver_raw() {

@@ -52,9 +52,12 @@ inline std::vector<Kept> receive_until(link::UdpLink& link, std::uint64_t total)
   std::vector<Kept> kept;
   Bytes buffer(link::kReceiveSize);
   while (link.counters().packets_received < total && becomes_readable(link.descriptor())) {
-    for (const link::Arrival& each : link.receive(buffer).arrivals) {
-      kept.push_back({each.packet.headers, copy_of(each.packet.payload), each.source, each.intact,
-                      each.ip_id});
+    for (const link::Arrival& arrival : link.receive(buffer).arrivals) {
+      for (std::uint32_t index = 0; index < arrival.packets(); ++index) {
+        const link::Arrival each = arrival.alone(index);
+        kept.push_back({each.packet.headers, copy_of(each.packet.payload), each.source, each.intact,
+                        each.ip_id});
+      }
     }
   }
   return kept;

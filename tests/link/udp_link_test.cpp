@@ -157,15 +157,15 @@ TEST(UdpLink, EachLaneGetsThePacketsOfItsQueues) {
     const auto lanes = UdpLink::open(find_interface(own_loopback()), {}, count);
     ASSERT_EQ(lanes.size(), count);
     for (std::uint32_t lane = 0; lane < count; ++lane) {
-      const Route route = from->open_route(lanes[0]->local(), 0xabcd70 + lane);
+      const Route route = from->open_route(lanes[0]->local(), number_on_lane(0xabcd7f, lane));
       for (std::uint32_t i = 0; i < 3; ++i)
-        from->send(route, numbered(i, 0xabcd70 + lane), {}, kStable);
+        from->send(route, numbered(i, number_on_lane(0xabcd7f, lane)), {}, kStable);
     }
     from->flush();
     for (std::uint32_t lane = 0; lane < count; ++lane) {
       const auto kept = receive_until(*lanes[lane], 3);
       ASSERT_EQ(kept.size(), 3);
-      for (const Kept& each : kept) EXPECT_EQ(each.headers.destination_queue & kLaneMask, lane);
+      for (const Kept& each : kept) EXPECT_EQ(lane_of(each.headers.destination_queue), lane);
     }
   }
 }
@@ -173,9 +173,9 @@ TEST(UdpLink, EachLaneGetsThePacketsOfItsQueues) {
 TEST(UdpLink, RoutesShareASourcePortOnlyForOneLaneOfThePeer) {
   const auto link = open_link();
   EXPECT_EQ(link->open_route(link->local(), 0x11).source(),
-            link->open_route(link->local(), 0x21).source());
+            link->open_route(link->local(), 0x112).source());
   EXPECT_NE(link->open_route(link->local(), 0x11).source(),
-            link->open_route(link->local(), 0x12).source());
+            link->open_route(link->local(), 0x21).source());
 }
 
 TEST(UdpLink, APortWhoseLanesAreOpenIsNotTakenAgain) {

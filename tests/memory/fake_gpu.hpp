@@ -41,16 +41,27 @@ class FakeGpu {
     return served;
   }
 
+  /// One claim, by every thread of the team.
+  template <class Team>
+  void step(const Team& team) {
+    detail::Server(state_.get(), host_.get(), 0, lane_.get(), 0)
+        .step(team, {0, 1}, detail::Lookout::none(state_.get()));
+  }
+
   memory::JobId announced() const { return detail::peek(&host_->lanes[0].jobs_posted); }
   bool has_work() const { return detail::peek(&state_->lanes[0].retired) < announced(); }
 
-  /// Whether GPU code is told to run this job only after all those before it.
-  bool is_ordered(memory::JobId job) const {
-    const detail::JobHeader header(lane_->jobs[(job - 1) % detail::kJobs].words[0]);
-    return header.order() != detail::JobOrder::any;
+  /// Whether GPU code is told to run this job only after some before it, or after all.
+  bool is_ordered(memory::JobId job) const { return header(job).order() != detail::JobOrder::any; }
+  bool is_serial(memory::JobId job) const {
+    return header(job).order() == detail::JobOrder::serial;
   }
 
  private:
+  detail::JobHeader header(memory::JobId job) const {
+    return detail::JobHeader(lane_->jobs[(job - 1) % detail::kJobs].words[0]);
+  }
+
   std::unique_ptr<detail::LaneHost> lane_ = std::make_unique_for_overwrite<detail::LaneHost>();
   std::unique_ptr<detail::GpuHost> host_ = std::make_unique<detail::GpuHost>();
   std::unique_ptr<detail::GpuState> state_ = std::make_unique<detail::GpuState>();

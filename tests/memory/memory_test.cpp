@@ -156,18 +156,20 @@ TEST(OverlapFilter, NeverMissesAnOverlapThatBruteForceFinds) {
   std::mt19937_64 random(1);  // NOLINT(cert-msc*): the test must repeat.
   std::deque<Write> running;
   std::array<int, 2> truths{};
-  for (std::uint64_t job = 1; job <= 100'000; ++job) {
+  for (std::uint64_t job = 0xffff'0000; job <= 0x1'0000'8000; ++job) {
     // These strides make far pages share entries of the filter, and near ones straddle its wrap.
     const std::uint64_t far = random() % 3;
     const std::uint64_t begin = (8190 + far * (8192 - 2731)) * 4096 + random() % 16384;
     const std::uint32_t most = random() % 4 == 0 ? 4096 : 70;
     const auto size = static_cast<std::uint32_t>(1 + random() % most);
-    const bool truth = std::ranges::any_of(running, [&](const Write& other) {
-      return begin < other.end && other.begin < begin + size;
-    });
-    const bool answer = filter.note(begin, size, job, job - 1 - running.size());
-    ASSERT_TRUE(answer || !truth) << "job " << job;
-    ++truths[truth ? 1 : 0];
+    std::uint64_t truth = 0;
+    for (std::size_t i = 0; i < running.size(); ++i) {
+      if (begin < running[i].end && running[i].begin < begin + size)
+        truth = job - running.size() + i;
+    }
+    const std::uint64_t answer = filter.note(begin, size, job, job - 1 - running.size());
+    ASSERT_TRUE(answer >= truth && answer <= job) << "job " << job;
+    ++truths[truth != 0 ? 1 : 0];
     running.push_back({begin, begin + size});
     while (!running.empty() && random() % 40 < running.size()) running.pop_front();
   }
@@ -182,6 +184,14 @@ TEST(OverlapFilter, LetsAStreamOfNeighboursAndRetiredRangesThrough) {
     }
     EXPECT_TRUE(filter.note(0x10003 + size, size, 2001, 0));
     EXPECT_FALSE(filter.note(0x10003 + size, size, 2002, 2001));
+  }
+}
+
+TEST(OverlapFilter, NamesTheLastLapOfABufferAndNotTheLastWrite) {
+  memory::OverlapFilter filter;
+  for (std::uint64_t job = 1; job <= 2000; ++job) {
+    const std::uint64_t overlapped = filter.note(0x10000 + (job - 1) % 512 * 64, 64, job, 0);
+    ASSERT_TRUE(job <= 512 ? overlapped == 0 : job - overlapped > 512 - 64) << job;
   }
 }
 

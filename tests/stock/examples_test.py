@@ -38,6 +38,11 @@ class Examples(StockTest):
             self.rping(OWN_ADDRESS, OWN_ADDRESS, WARPVERBS_ADDRESS=OWN_ADDRESS)
             self.rping("0.0.0.0", "127.0.0.1", WARPVERBS_ADDRESS=OWN_ADDRESS)
 
+    def test_a_device_with_several_lanes(self) -> None:
+        self.rping("0.0.0.0", "127.0.0.1", WARPVERBS_LANES="3")
+        for kind in ("rc", "ud"):
+            self.pingpong(f"ibv_{kind}_pingpong", WARPVERBS_LANES="3")
+
     def test_a_device_on_ipv6(self) -> None:
         interfaces = Path("/proc/net/if_inet6")
         if not (self.isolated and interfaces.exists() and interfaces.read_text()):

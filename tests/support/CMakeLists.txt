@@ -1,4 +1,4 @@
-add_library(emulated_gpu STATIC emulated_gpu.cpp patience.cpp)
+add_library(emulated_gpu STATIC emulated_gpu.cpp many_cores.cpp patience.cpp)
 target_include_directories(emulated_gpu PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(emulated_gpu PUBLIC wv_api)
 wv_precompile(layers TARGETS emulated_gpu)

@@ -85,6 +85,35 @@ TEST_P(Transfers, OverlappingWritesLandInOrder) {
   EXPECT_TRUE(no(pair.differences()));
 }
 
+TEST_P(Transfers, StreamsOfEqualWritesLandInOrderLapAfterLap) {
+  constexpr std::array<std::size_t, 9> kSizes = {16, 48, 64, 100, 128, 272, 512, 1024, 2048};
+  constexpr std::uint32_t kRun = 64;
+  Pair pair(gpu(), layout());
+  Side& a = pair.a;
+  Script script(a.queue);
+  std::size_t base = 0;
+  for (const std::size_t size : kSizes) {
+    const std::size_t places = size <= 128 ? 300 : 23;
+    for (std::size_t first = 0; first < 3 * places; first += kRun) {
+      std::vector<Slot> slots;
+      for (std::uint32_t i = 0; i < kRun; ++i) {
+        const std::size_t to = base + (first + i) * 7 % places * size;
+        const std::size_t from = (first + i) * (size == 100 ? 3 : 16);
+        slots.push_back({i, op::write(a.peer.target.subspan(to), a.source.span(from, size))});
+        pair.b.expect(to, size, a.seed, from, "a write of " + std::to_string(size));
+      }
+      if (GetParam().shape.poster != Poster::cpu) {
+        script.batch(Action::parallel_batch, kRun, slots);
+      } else {
+        for (const Slot& slot : slots) script.post(slot.operation);
+      }
+    }
+    base += (places * size + 15) / 16 * 16;
+  }
+  EXPECT_TRUE(runs({script.wait_all()}));
+  EXPECT_TRUE(no(pair.differences()));
+}
+
 TEST_P(Transfers, AReadAndAnAtomicSeeTheWriteBeforeThem) {
   constexpr std::size_t kSize = 20'008;
   Pair pair(gpu(), layout());

@@ -242,7 +242,8 @@ class Visit {
         team_.ballot(mine && needs_team(JobHeader(job.words[0]), job.words[1]));
     const bool fits = count_bits(shared & low_bits(team_.rank() + 1)) <=
                       kCopyRoundsPerClaim * Team::kCopiesAtOnce;
-    claim_.count = count_bits(team_.ballot(mine && fits));
+    const bool lags_into_it = JobHeader(job.words[0]).lag() - 1 < team_.rank();
+    claim_.count = lowest_bit(~Word{team_.ballot(mine && fits && !lags_into_it)});
     return present == reader_.width() || claim_.count < present;
   }
 

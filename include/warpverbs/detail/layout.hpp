@@ -97,6 +97,34 @@ struct alignas(kWords * 8) Entry {
       publish_pair(shared.words + i - 2, {words[i - 2], words[i - 1]});
     }
   }
+
+#ifdef __CUDACC__
+  /// `store` for all the threads of a warp at once, which spoils their words. Each eight transpose
+  /// their entries, so that they can store one after another as whole lines.
+  __device__ WV_INLINE void store_together(Entry* shared, std::uint32_t lane) {
+    constexpr std::uint32_t kPairs = kWords / 2;
+    WV_UNROLL
+    for (std::uint32_t bit = 1; bit < kPairs; bit *= 2) {
+      const bool upper = (lane & bit) != 0;
+      WV_UNROLL
+      for (std::uint32_t i = 0; i < kWords; ++i) {
+        if ((i / 2 & bit) != 0) continue;
+        const Word low = words[i];
+        const Word high = words[i + 2 * bit];
+        const Word other =
+            __shfl_xor_sync(~0U, static_cast<unsigned long long>(upper ? low : high), bit);
+        words[i] = upper ? other : low;
+        words[i + 2 * bit] = upper ? high : other;
+      }
+    }
+    WV_UNROLL
+    for (std::uint32_t i = 0; i < kPairs; ++i) {
+      auto* to = reinterpret_cast<Word*>(
+          __shfl_sync(~0U, reinterpret_cast<unsigned long long>(shared), i, kPairs));
+      publish_pair(to + lane % kPairs * 2, {words[2 * i], words[2 * i + 1]});
+    }
+  }
+#endif
 };
 
 using DescriptorEntry = Entry<16>;

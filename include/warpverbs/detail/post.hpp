@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "warpverbs/detail/copy.hpp"
 #include "warpverbs/detail/descriptor.hpp"
@@ -75,10 +76,34 @@ class Draft {
   WV_HOST_DEVICE WV_INLINE void stage(const Group& group, const QueueHandle& queue,
                                       Word slot) const {
     if (carriage_ != Carriage::staged) return;
-    std::byte* to = queue.lane_host->payloads[slot % kSlots].bytes + source_ % 16;
+    std::byte* to = buffer_in(queue, slot);
     constexpr int kInFlight = Group::kCopiesAtOnce > 1 ? 8 : 4;  // The registers are the caller's.
     copy<Source::caller, kInFlight>(group.rank(), group.size(), to, at_address(source_), size_);
   }
+
+#ifdef __CUDACC__
+  /// `stage`, `prepare` and `store` for a whole warp whose threads have a draft each. The bus takes
+  /// a whole line about as quickly as the 16 bytes that one thread can store.
+  __device__ WV_INLINE void fill_together(const QueueHandle& queue, Word ticket, Word slot,
+                                          bool is_inline) {
+    const Lanes<true> warp(lane_in_warp(), 32);
+    const bool staged = carriage_ == Carriage::staged;
+    const auto buffer = reinterpret_cast<Word>(buffer_in(queue, slot));
+    if (staged && is_inline) stage(Solo{}, queue, slot);  // It may be on the thread's own stack.
+    warp.sync();
+    WV_NO_UNROLL
+    for (std::uint32_t left = warp.ballot(staged && !is_inline); left != 0; left &= left - 1) {
+      const std::uint32_t owner = lowest_bit(left);
+      copy<Source::caller, 4>(warp.rank(), 32, at_address(warp.broadcast(buffer, owner)),
+                              at_address(warp.broadcast(source_, owner)),
+                              low_half(warp.broadcast(size_, owner)));
+    }
+    prepare(Solo{});
+    seal(queue, ticket, slot);
+    entry_.store_together(&queue.lane_host->descriptors[slot % kSlots], warp.rank());
+    warp.sync();  // Each thread's commit must cover what the others stored for it.
+  }
+#endif
 
   template <class Team>
   WV_HOST_DEVICE WV_INLINE void store(const Team& team, const QueueHandle& queue, Word ticket,
@@ -86,9 +111,7 @@ class Draft {
     DescriptorEntry& to = queue.lane_host->descriptors[slot % kSlots];
     const Word lap = DescriptorEntry::lap(slot, kSlots);
     if (team.size() < kWords) {
-      entry_.words[0] |= low_half(ticket);
-      entry_.words[1] |= join(queue.number, 0);
-      entry_.seal(lap);
+      seal(queue, ticket, slot);
       if (team.rank() == 0) entry_.store(to);
       return;
     }
@@ -101,6 +124,16 @@ class Draft {
   }
 
  private:
+  WV_HOST_DEVICE std::byte* buffer_in(const QueueHandle& queue, Word slot) const {
+    return queue.lane_host->payloads[slot % kSlots].bytes + source_ % 16;
+  }
+
+  WV_HOST_DEVICE WV_INLINE void seal(const QueueHandle& queue, Word ticket, Word slot) {
+    entry_.words[0] |= low_half(ticket);
+    entry_.words[1] |= join(queue.number, 0);
+    entry_.seal(DescriptorEntry::lap(slot, kSlots));
+  }
+
   static constexpr std::uint32_t kWords = 16;
   DescriptorEntry entry_;
   Word own_ = 0;
@@ -302,6 +335,13 @@ WV_HOST_DEVICE WV_INLINE void fill_slot(const Group& group, const QueueHandle& q
                                         const Descriptor& descriptor) {
   Draft draft(descriptor);
   const Word slot = run.slot + 1 + index;
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<Group, Solo>) {
+    if (__activemask() == ~0U) {
+      return draft.fill_together(queue, run.ticket + index, slot, descriptor.is_inline);
+    }
+  }
+#endif
   draft.stage(group, queue, slot);
   if (group.leads()) {
     draft.prepare(group.team());

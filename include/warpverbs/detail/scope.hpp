@@ -72,6 +72,12 @@ WV_HOST_DEVICE inline Solo group_of(Thread /*scope*/) { return {}; }
 
 #ifdef __CUDACC__
 
+__device__ inline std::uint32_t lane_in_warp() {
+  std::uint32_t lane;
+  asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
 /// Neighbouring threads of one warp. A team that is all of its warp has a constant mask, which
 /// makes each vote and exchange one instruction.
 template <bool kWholeWarp>
@@ -102,12 +108,7 @@ class Lanes {
   }
 
  private:
-  __device__ std::uint32_t first() const {
-    if (kWholeWarp) return 0;
-    std::uint32_t lane;
-    asm("mov.u32 %0, %%laneid;" : "=r"(lane));
-    return lane - rank_;
-  }
+  __device__ std::uint32_t first() const { return kWholeWarp ? 0 : lane_in_warp() - rank_; }
   __device__ std::uint32_t mask() const { return kWholeWarp ? ~0U : low_bits(size_) << first(); }
 
   std::uint32_t rank_;

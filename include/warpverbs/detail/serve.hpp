@@ -14,20 +14,23 @@ inline constexpr std::uint32_t kPollsInARow = 24;
 
 enum class Served : std::uint8_t { nothing, jobs, locked_out };
 
+/// Waits until the jobs before the claim have finished, but for as many of the last as each thread
+/// can `spare`. False if they never did.
 template <class Team>
-WV_HOST_DEVICE WV_INLINE bool await_turn(const Team& team, LaneState& state, Claim& claim) {
+WV_HOST_DEVICE WV_INLINE bool await_earlier(const Team& team, LaneState& state, Claim& claim,
+                                            std::uint32_t spare = 0) {
   if (claim.has_turn) return true;
-  bool mine = true;
-  if (team.rank() == 0) {
-    const Word start = nanoseconds_now();
-    while (mine && acquire(&state.retired) != claim.first) {
-      pause_for(20);
-      mine = nanoseconds_now() < start + kTurnTimeout;
-    }
+  const Word start = nanoseconds_now();
+  for (;;) {
+    const Word running =
+        claim.first - team.broadcast(team.rank() == 0 ? acquire(&state.retired) : 0);
+    claim.has_turn = running == 0;
+    if (team.ballot(running > spare) == 0) break;
+    if (team.ballot(nanoseconds_now() >= start + kTurnTimeout) != 0) return false;
+    pause_for(20);
   }
   team.sync();
-  claim.has_turn = team.ballot(!mine) == 0;
-  return claim.has_turn;
+  return true;
 }
 
 /// Runs the claimed jobs: first all that may run together, then, once every earlier claim has
@@ -41,7 +44,8 @@ WV_HOST_DEVICE WV_INLINE bool run_jobs(const Team& team, LaneState& state, LaneH
   const std::uint32_t shared = team.ballot(held && needs_team(header, address));
   const std::uint32_t words = team.ballot(held && !header.is_copy());
   std::uint32_t serial = team.ballot(held && header.order() == JobOrder::serial);
-  const bool follows = team.ballot(held && header.order() == JobOrder::after_earlier_claims) != 0;
+  const std::uint32_t spare = held && header.lag() != 0 ? header.lag() - 1 - team.rank() : kJobs;
+  if (team.ballot(spare != kJobs) != 0 && !await_earlier(team, state, claim, spare)) return false;
   std::uint32_t now = low_bits(claim.count) & ~serial;
 
   const bool all_serial = now == 0;
@@ -50,8 +54,8 @@ WV_HOST_DEVICE WV_INLINE bool run_jobs(const Team& team, LaneState& state, LaneH
   // One loop serves both phases, so that the copy is compiled once.
   WV_NO_UNROLL
   while ((now | serial) != 0) {
-    if ((follows || now == 0) && !await_turn(team, state, claim)) return false;
     if (now == 0) {
+      if (!await_earlier(team, state, claim)) return false;
       now = serial & (0 - serial);
       serial &= ~now;
       // It may be a signal, which hands over all before it. A run on one word needs one fence.
@@ -79,7 +83,10 @@ WV_HOST_DEVICE WV_INLINE bool run_jobs(const Team& team, LaneState& state, LaneH
     now &= alone != 0 ? ~alone : now - 1;
     const JobHeader its_header(team.broadcast(header.word(), owner));
     const Word its_address = team.broadcast(address, owner);
-    if (alone == 0 || (alone >> team.rank() & 1) != 0) {
+    if (alone == 0 && its_header.is_train()) {
+      run_train(team, its_header.pinned(host), its_header.size(),
+                team.broadcast(job.words[kFirstJobOperand], owner));
+    } else if (alone == 0 || (alone >> team.rank() & 1) != 0) {
       run_copy(alone != 0 ? 0 : team.rank(), alone != 0 ? 1 : team.size(), host, its_header,
                its_address);
     }
@@ -170,7 +177,7 @@ class Server {
       publish(&host->done[claim.first % kJobs], claim.first + claim.count);
     }
     // An addition, unlike a store, passes on the releases of the claims before this one.
-    if (await_turn(team, state, claim) && team.rank() == 0) add_to(&state.retired, claim.count);
+    if (await_earlier(team, state, claim) && team.rank() == 0) add_to(&state.retired, claim.count);
     return Served::jobs;
   }
 

@@ -103,6 +103,7 @@ class Host {
   std::deque<End> ends;  ///< By queue number.
 
  private:
+  using Arrived = std::pair<std::span<const std::byte>, transport::Origin>;
   static constexpr std::size_t kBatchBytes = 65536;
 
   Time next_pass() const {
@@ -167,7 +168,7 @@ class Host {
     std::span<std::byte> space = jobs.receive_space(kBatchBytes);
     const bool in_ring = !space.empty();
     if (!in_ring) space = spare_space_;
-    std::vector<std::pair<std::span<const std::byte>, transport::Origin>> datagrams;
+    std::vector<Arrived> datagrams;
     std::size_t used = 0;
     for (std::uint32_t most = random_.pick({1U, 5U, 64U});
          most != 0 && in_.next_arrival() <= now && used + wire::kMaxPacketSize <= space.size();
@@ -178,11 +179,30 @@ class Host {
       used += bytes.size();
     }
     if (in_ring) jobs.received(used);
-    for (const auto& [datagram, origin] : datagrams) {
-      if (const std::optional<wire::Packet> packet = in_.decode(datagram)) {
+    for (std::size_t next = 0; next < datagrams.size();) {
+      const auto [datagram, origin] = datagrams[next];
+      const std::optional<wire::Packet> packet = in_.decode(datagram);
+      const std::uint32_t taken =
+          packet ? offer_train(*packet, std::span(datagrams).subspan(next)) : 0;
+      if (packet && taken == 0) {
         ends.at(packet->headers.destination_queue).queue.receive(*packet, now, origin);
       }
+      next += std::max(taken, 1U);
     }
+  }
+
+  std::uint32_t offer_train(const wire::Packet& first, std::span<const Arrived> arrived) {
+    if (!wire::Train::can_lead(first)) return 0;
+    const auto [bytes, origin] = arrived.front();
+    wire::Train train(first, bytes);
+    for (const auto& [next, its_origin] : arrived.subspan(1)) {
+      if (next.size() != bytes.size() || its_origin.rail != origin.rail ||
+          its_origin.marked != origin.marked || !train.continues() || !in_.decode(next)) {
+        break;
+      }
+      train.extend();
+    }
+    return ends.at(first.headers.destination_queue).queue.receive_train(first, train, origin);
   }
 
   void serve(Time now) {
