@@ -18,16 +18,8 @@ else()
 endif()
 
 if(WARPVERBS_HAVE_CUDA)
-  add_library(wv_storage_kernel OBJECT src/storage/stream_kernel.cu)
-  target_link_libraries(wv_storage_kernel PRIVATE wv_headers)
-  target_compile_options(wv_storage_kernel PRIVATE --fatbin)
-  set(storage_image ${PROJECT_BINARY_DIR}/storage_kernel.fatbin)
-  add_custom_command(OUTPUT ${storage_image}
-                     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:wv_storage_kernel> ${storage_image}
-                     DEPENDS wv_storage_kernel $<TARGET_OBJECTS:wv_storage_kernel>)
-  target_sources(wv_storage PRIVATE ${storage_image})
-  set_source_files_properties(src/storage/cuda_driver.cpp PROPERTIES OBJECT_DEPENDS ${storage_image}
-                              COMPILE_DEFINITIONS "WARPVERBS_STORAGE_IMAGE=\"${storage_image}\"")
+  wv_image(storage_kernel src/storage/stream_kernel.cu "${CMAKE_CUDA_ARCHITECTURES}" wv_storage
+           src/storage/cuda_driver.cpp)
 
   # `perf` and the tests both run lists of requests in a kernel.
   add_library(wv_storage_requests STATIC EXCLUDE_FROM_ALL cli/perf/storage_kernel.cu)

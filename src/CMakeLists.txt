@@ -26,6 +26,23 @@ function(wv_layer name)
   endif()
 endfunction()
 
+# The library's kernels become fat binaries. `embedder`, a source of `target`, finds each as
+# NAME.fatbin in the folder WARPVERBS_IMAGES.
+function(wv_image name source architectures target embedder)
+  add_library(wv_${name} OBJECT ${source})
+  target_link_libraries(wv_${name} PRIVATE wv_headers)
+  target_compile_options(wv_${name} PRIVATE --fatbin)
+  set_target_properties(wv_${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
+  add_custom_command(OUTPUT ${image}
+                     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:wv_${name}> ${image}
+                     DEPENDS wv_${name} $<TARGET_OBJECTS:wv_${name}>)
+  target_sources(${target} PRIVATE ${image})
+  set_property(SOURCE ${embedder} APPEND PROPERTY OBJECT_DEPENDS ${image})
+  set_source_files_properties(${embedder} PROPERTIES COMPILE_DEFINITIONS
+                              "WARPVERBS_IMAGES=\"${CMAKE_CURRENT_BINARY_DIR}\"")
+endfunction()
+
 wv_layer(base spdlog::spdlog)
 wv_layer(wire wv_base isal::isal)
 wv_layer(cuda wv_base ${CMAKE_DL_LIBS})
@@ -56,24 +73,10 @@ if(WARPVERBS_HAVE_CUDA)
   # The driver is loaded at run time, so only its header is needed.
   target_include_directories(wv_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 
-  # The library's kernels become fat binaries, which one source file embeds.
-  function(wv_image name architectures)
-    add_library(wv_${name} OBJECT gpu/${name}.cu)
-    target_link_libraries(wv_${name} PRIVATE wv_headers)
-    target_compile_options(wv_${name} PRIVATE --fatbin)
-    set_target_properties(wv_${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
-    set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
-    add_custom_command(OUTPUT ${image}
-                       COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_OBJECTS:wv_${name}> ${image}
-                       DEPENDS wv_${name} $<TARGET_OBJECTS:wv_${name}>)
-    target_sources(wv_gpu PRIVATE ${image})
-    set_property(SOURCE gpu/cuda_device.cpp APPEND PROPERTY OBJECT_DEPENDS ${image})
-  endfunction()
-  wv_image(mover "${WARPVERBS_MOVER_ARCHITECTURES}")
-  wv_image(stream_kernels "${CMAKE_CUDA_ARCHITECTURES}")
-  wv_image(page_kernel "${CMAKE_CUDA_ARCHITECTURES}")
-  set_source_files_properties(gpu/cuda_device.cpp PROPERTIES COMPILE_DEFINITIONS
-                              "WARPVERBS_IMAGES=\"${CMAKE_CURRENT_BINARY_DIR}\"")
+  wv_image(mover gpu/mover.cu "${WARPVERBS_MOVER_ARCHITECTURES}" wv_gpu gpu/cuda_device.cpp)
+  foreach(name stream_kernels page_kernel)
+    wv_image(${name} gpu/${name}.cu "${CMAKE_CUDA_ARCHITECTURES}" wv_gpu gpu/cuda_device.cpp)
+  endforeach()
 else()
   target_compile_definitions(wv_cuda PRIVATE "WARPVERBS_NO_CUDA_REASON=\"${WARPVERBS_NO_CUDA_REASON}\"")
 endif()

@@ -51,9 +51,10 @@ std::string private_address(std::uint32_t number) {
   return fmt::format("127.{}.{}.{}", 64 + (number >> 16 & 63), number >> 8 & 255, number & 255);
 }
 
-/// How many processes torchrun, Open MPI or MPICH has started on this host.
+/// How many processes torchrun, Open MPI, MPICH or srun has started on this host.
 std::uint32_t launched_here() {
-  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}) {
+  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                           "SLURM_STEP_TASKS_PER_NODE"}) {
     const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
     std::uint16_t count = 0;
     if (text != nullptr) std::from_chars(text, text + std::strlen(text), count);
@@ -65,7 +66,8 @@ std::uint32_t launched_here() {
 std::unique_ptr<nic::RocePath> start_nic() {
   Settings settings = Settings::from_environment();
   log_level = settings.log;
-  if (settings.local_ranks == 1) settings.local_ranks = launched_here();
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  if (std::getenv("WARPVERBS_LOCAL_RANKS") == nullptr) settings.local_ranks = launched_here();
   const bool shared = !settings.address.empty();
   settings.ports = {wire::kRocePort,
                     static_cast<std::uint16_t>(wire::kRocePort + (shared ? kPorts - 1 : 0))};
@@ -198,12 +200,14 @@ std::uint32_t Adapter::choose_number(std::uint32_t lane, bool anywhere) const {
   require(queue_pairs < kMaxQueues, "the process has too many queue pairs", ENOMEM);
   for (std::uint32_t step = 0; step < (anywhere ? lanes_ : 1); ++step) {
     const std::uint32_t index = (lane + step) % lanes_;
+    // Half of the first lane's numbers are kept for those that can be nowhere else.
+    const std::uint32_t random_bits =
+        (anywhere && index == 0 && lanes_ > 1 ? kOwnBits / 2 : kOwnBits) & ~0xffU;
     const nic::Progress::Hold held(this->lane(index));
     // Numbers whose lane bits are the same can share a peer's batches, so those come first.
     for (std::uint32_t bits = index; bits < kMaxLanes; bits += lanes_) {
       for (int tries = 0; tries < kTries; ++tries) {
-        const std::uint32_t number = number_prefix_ |
-                                     (base::unpredictable_u32() & kOwnBits & ~0xffU) |
+        const std::uint32_t number = number_prefix_ | (base::unpredictable_u32() & random_bits) |
                                      bits << link::kLaneShift | kNumberTag;
         if (held->find(number) == nullptr) return number;
       }
@@ -214,7 +218,7 @@ std::uint32_t Adapter::choose_number(std::uint32_t lane, bool anywhere) const {
 
 void Adapter::expect_windows() {
   if (lanes_ == 1) return;
-  for (std::uint32_t i = 0; i < lanes_; ++i) nic::Progress::Hold(lane(i))->take_turns(turn_);
+  for (std::uint32_t i = 0; i < lanes_; ++i) nic::Progress::Hold(lane(i))->take_turns(turns_);
 }
 
 link::Route Adapter::route_to(const ibv_ah_attr& vector, std::uint32_t peer_number,

@@ -4,11 +4,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 
 #include "base/ip_address.hpp"
 #include "link/backlog.hpp"
 #include "memory/window_table.hpp"
+#include "nic/turns.hpp"
 
 namespace wv::gpu {
 class Binding;
@@ -77,7 +77,7 @@ class Adapter {
   const std::uint32_t number_prefix_;
   bool inherited_ = false;
   std::uint32_t next_lane_ = 0;
-  std::mutex turn_;
+  nic::Turns turns_;
   std::shared_ptr<gpu::Platform> platform_;
   std::unique_ptr<gpu::Binding> binding_;
 };

@@ -10,6 +10,8 @@
 namespace wv::ibverbs {
 namespace {
 
+constexpr int kPollsBeforeFlush = 64;
+
 using wire::Service;
 
 /// The attributes of a change of state, for RC. The other services lack some.
@@ -195,6 +197,10 @@ void QueuePair::modify(const ibv_qp_attr& attributes, int mask) {
   if (to == IBV_QPS_RESET) {
     engine->reset();
   } else if (to == IBV_QPS_ERR) {
+    // A disconnect request comes by the first lane, and may have overtaken an acknowledgement.
+    for (int polls = 0;
+         adapter().lanes() > 1 && polls < kPollsBeforeFlush && lane->poll(nic::now()); ++polls) {
+    }
     engine->fail(Status::flushed);
   } else {
     require(state == from, "the queue pair has just failed");

@@ -10,13 +10,13 @@ namespace wv::ibverbs {
 namespace {
 
 /// Stands at the multicast queue number, and hands each packet to the members of its group.
-class Groups final : public nic::Endpoint {
+class Groups final : public nic::Relay {
  public:
   static Groups& of(nic::Lane& lane) {
     if (lane.find(wire::kMulticastQueue) == nullptr) lane.add(std::make_unique<Groups>(lane));
     return static_cast<Groups&>(*lane.find(wire::kMulticastQueue));
   }
-  explicit Groups(nic::Lane& lane) : Endpoint(wire::kMulticastQueue), lane_(lane) {}
+  explicit Groups(nic::Lane& lane) : Relay(wire::kMulticastQueue), lane_(lane) {}
 
   void join(const base::IpAddress& group, Engine& member) {
     if (!members_.contains(group.bytes)) {
@@ -41,13 +41,6 @@ class Groups final : public nic::Endpoint {
       lane_.activate(*member);
     }
   }
-
-  bool advance(Time /*now*/) override { return false; }
-  bool report() override { return false; }
-  bool idle() const override { return true; }
-  Time deadline() const override { return kNever; }
-  bool may_have_jobs() const override { return false; }
-  void fail(Status /*cause*/) override {}
 
  private:
   nic::Lane& lane_;

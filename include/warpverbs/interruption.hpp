@@ -14,8 +14,8 @@ namespace wv {
 /// | A collective call of a `World` | Throws `Error`, as do all its later ones. |
 /// | Closing a queue or a world | No longer waits for its operations, or for the other ranks. |
 ///
-/// An interrupted post is not made. Nor, while this lives, are the thread's later posts to that
-/// queue, so no signal overtakes the missing data. Their tickets say so; `wait_all` does not.
+/// An interrupted post is not made. Nor, while this lives, is any later post of the thread, so no
+/// signal overtakes the missing data. Their tickets say so; `wait_all` does not.
 ///
 /// Calls into CUDA, name lookups, deregistration and storage do not ask.
 ///
@@ -33,14 +33,16 @@ class Interruption {
   /// For code that blocks: whether this thread has one, and what that one says now.
   static bool is_possible() noexcept;
   static bool is_requested() noexcept;
-  /// Whether it has said true already. This does not ask.
-  static bool was_requested() noexcept;
+  /// For code that posts: notes that it has dropped one for that answer, and asks whether any has.
+  static void note_dropped_post() noexcept;
+  static bool has_dropped_post() noexcept;
 
  private:
   Check check_;
   void* context_;
   Interruption* outer_;
   bool requested_ = false;
+  bool dropped_post_ = false;
 };
 
 }  // namespace wv

@@ -16,6 +16,7 @@ from ._settings import Time
 DEFAULT_SIZE = 4
 MAX_SIZE = 16
 MAX_PAGES = 1 << 24
+QUEUES_IN_LAUNCH = 12
 # What a kernel stages much further ahead has left the CPU's cache when it is sent.
 DEPTH = 256
 
@@ -191,7 +192,7 @@ class StreamQueueGroup(_Pages):
         self._check()
         sequence = _core.make_sequence(self._nic)
         # A launch polls the lanes of the queues that it names, as these waits for nothing do.
-        for queue in self._cores[1:]:
+        for queue in self._cores[1:QUEUES_IN_LAUNCH]:
             sequence.record(queue, (WAIT_SIGNAL, None, step[2], 0))
         sequence.record(self._cores[0], step)
         sequence.enqueue(self._stream or _streams.current(self._gpu))

@@ -7,6 +7,7 @@
 #include "api/state.hpp"
 #include "base/fail.hpp"
 #include "gpu/page_launch.hpp"
+#include "gpu/steps.hpp"
 #include "warpverbs/device.hpp"
 #include "warpverbs/interruption.hpp"
 #include "warpverbs/stream.hpp"
@@ -126,7 +127,8 @@ void QueueGroup::wait(CudaStream stream, Signal signal, std::uint64_t value,
   if (queues_.empty()) base::fail("this QueueGroup has been moved from");
   Sequence waits(queues_.front()->state_->nic);
   // A launch polls the lanes of the queues that it names, as these waits for nothing do.
-  for (Queue* queue : std::span(queues_).subspan(1)) waits.wait(*queue, signal, 0);
+  const std::size_t named = std::min<std::size_t>(queues_.size(), gpu::WideSteps::kQueues);
+  for (std::size_t index = 1; index < named; ++index) waits.wait(*queues_[index], signal, 0);
   waits.wait(*queues_.front(), signal, value, timeout).enqueue(stream);
 }
 

@@ -16,8 +16,12 @@ Interruption::~Interruption() { innermost = outer_; }
 
 bool Interruption::is_possible() noexcept { return innermost != nullptr; }
 
-bool Interruption::was_requested() noexcept {
-  return innermost != nullptr && innermost->requested_;
+void Interruption::note_dropped_post() noexcept {
+  if (innermost != nullptr) innermost->dropped_post_ = true;
+}
+
+bool Interruption::has_dropped_post() noexcept {
+  return innermost != nullptr && innermost->dropped_post_;
 }
 
 bool Interruption::is_requested() noexcept {

@@ -77,4 +77,17 @@ class Endpoint {
   const std::uint32_t number_;
 };
 
+/// One that only passes on what it receives.
+class Relay : public Endpoint {
+ public:
+  using Endpoint::Endpoint;
+
+  bool advance(Time /*now*/) final { return false; }
+  bool report() final { return false; }
+  bool idle() const final { return true; }
+  Time deadline() const final { return kNever; }
+  bool may_have_jobs() const final { return false; }
+  void fail(Status /*cause*/) final {}
+};
+
 }  // namespace wv::nic

@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 /// A waiting kernel takes a job in a few microseconds. One that is older has no such kernel.
 constexpr Duration kMoverGrace = 50us;
 constexpr Duration kKernelCheckPeriod = 10ms;
+constexpr Duration kTurnPatience = 200ms;
 /// These bound one poll, so that receiving and sending take turns.
 constexpr std::size_t kPacketsPerPoll = 60;
 constexpr std::uint32_t kSlotsPerPoll = detail::kSlots / Lane::kPollsToEmptyRing;
@@ -238,8 +239,7 @@ void Lane::watch_jobs(Time now) {
 }
 
 bool Lane::poll(Time now, std::uint32_t looks, bool stays) {
-  std::unique_lock<std::mutex> turn;
-  if (turn_ != nullptr) turn = std::unique_lock(*turn_);
+  const Turns::Turn turn(turns_, kNever);
   check_kernels(now);
   bool worked = false;
   for (looks = unconcluded_ ? 1 : looks; looks != 0 && !worked; --looks) {
@@ -258,9 +258,9 @@ bool Lane::poll(Time now, std::uint32_t looks, bool stays) {
 }
 
 bool Lane::transmit(Time now) {
-  std::unique_lock<std::mutex> turn;
-  if (turn_ != nullptr) turn = std::unique_lock(*turn_, std::try_to_lock);
-  if (turn_ != nullptr && !turn) return false;  // It is left to the next poll.
+  // An exit from a signal handler may have the turn on another lane.
+  const Turns::Turn turn(turns_, now + kTurnPatience);
+  if (!turn) return false;
   answer_rings();
   return advance(now, false);
 }

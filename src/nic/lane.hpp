@@ -12,6 +12,7 @@
 #include "nic/feed.hpp"
 #include "nic/path.hpp"
 #include "nic/slot_ring.hpp"
+#include "nic/turns.hpp"
 
 namespace wv::nic {
 
@@ -80,8 +81,8 @@ class Lane {
   /// Cancels the jobs on a range, and fails the endpoints that may have been counting on them.
   void abandon_jobs(std::uint64_t address, std::uint64_t size);
 
-  /// From now on it works only while it holds `turn`, which must outlive it.
-  void take_turns(std::mutex& turn) { turn_ = &turn; }
+  /// From now on it works only in its turn. `turns` must outlive it.
+  void take_turns(Turns& turns) { turns_ = &turns; }
   /// Counts the packets of its first rail, in both directions.
   std::uint64_t traffic() const;
 
@@ -119,7 +120,7 @@ class Lane {
   SlotRing slots_;
   std::array<SlotRing::Slot, 16> taken_;
   Mover* mover_ = nullptr;
-  std::mutex* turn_ = nullptr;
+  Turns* turns_ = nullptr;
   NicCounters counters_;
   std::vector<std::byte> buffer_;  ///< For packets, when the pinned ring is absent or full.
 

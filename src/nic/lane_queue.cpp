@@ -131,7 +131,7 @@ Ticket LaneQueue::enqueue(Descriptor descriptor, std::span<const Span> local) no
   std::unique_lock lock(door.mutex);
   std::uint64_t ticket = list.posted.load(std::memory_order_relaxed);
   Status status = waiter_.failure();
-  if (door.has_dropped && status == Status::ok && Interruption::was_requested()) {
+  if (status == Status::ok && Interruption::has_dropped_post()) {
     status = Status::interrupted;
   }
   while (status == Status::ok && ticket >= door.room_until) {
@@ -143,7 +143,7 @@ Ticket LaneQueue::enqueue(Descriptor descriptor, std::span<const Span> local) no
     ticket = list.posted.load(std::memory_order_relaxed);
   }
   if (status != Status::ok) {
-    door.has_dropped = true;
+    if (status == Status::interrupted) Interruption::note_dropped_post();
     if (!receive && status != Status::interrupted) turned_away_.store(true);
     return {ticket + 1, status};
   }

@@ -48,7 +48,6 @@ class LaneQueue : public PathQueue {
   struct Door {
     std::mutex mutex;
     std::uint64_t room_until = 0;  ///< Tickets below this are known to fit.
-    bool has_dropped = false;      ///< An interruption has cost some post its turn.
   };
 
   /// Connects it, or throws `Error`.

@@ -9,7 +9,7 @@
 
 asm(".pushsection .rodata\n.balign 64\n.globl warpverbs_storage_image\n"
     ".hidden warpverbs_storage_image\nwarpverbs_storage_image:\n"
-    ".incbin \"" WARPVERBS_STORAGE_IMAGE "\"\n.popsection\n");
+    ".incbin \"" WARPVERBS_IMAGES "/storage_kernel.fatbin\"\n.popsection\n");
 extern "C" const unsigned char warpverbs_storage_image[];  // NOLINT(*-identifier-naming)
 
 namespace wv::storage {

@@ -66,10 +66,10 @@ std::string explain(const cm::Reject& reject, const base::SocketAddress& target)
 }  // namespace
 
 /// Queue pair 1. Its datagrams go straight to the fabric's thread.
-class Fabric::Doorway final : public nic::Endpoint {
+class Fabric::Doorway final : public nic::Relay {
  public:
   explicit Doorway(Fabric& fabric)
-      : Endpoint(fabric.number_prefix_ | wire::kManagementQueue),
+      : Relay(fabric.number_prefix_ | wire::kManagementQueue),
         fabric_(fabric),
         on_loopback_(fabric.ip().is_loopback()) {}
 
@@ -85,12 +85,6 @@ class Fabric::Doorway final : public nic::Endpoint {
     std::ranges::copy(payload, letter.datagram.begin());
     fabric_.deliver(letter);
   }
-  bool advance(Time /*now*/) override { return false; }
-  bool report() override { return false; }
-  bool idle() const override { return true; }
-  Time deadline() const override { return kNever; }
-  bool may_have_jobs() const override { return false; }
-  void fail(Status /*cause*/) override {}
 
  private:
   Fabric& fabric_;  ///< Only its mail lasts as long as the lanes run.

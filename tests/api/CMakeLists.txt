@@ -1,4 +1,4 @@
-wv_test(api test_support PRIVILEGED *.OfAnotherUser*)
-if(WARPVERBS_SANITIZE)
-  set_source_files_properties(footprint_test.cpp PROPERTIES COMPILE_OPTIONS -DWARPVERBS_TEST_SANITIZED)
+wv_test(api test_support many_cores PRIVILEGED *.OfAnotherUser*)
+if(WARPVERBS_SANITIZE)  # It would replace their allocator, which checks more.
+  set_source_files_properties(footprint_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()

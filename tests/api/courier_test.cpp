@@ -16,7 +16,6 @@ class Couriers : public ApiTest, public testing::WithParamInterface<std::size_t>
  protected:
   void SetUp() override {
     ApiTest::SetUp();
-    if (!ManyCores::is_believed()) GTEST_SKIP() << "a CPU quota limits the cores";
     if (test_settings().path != Path::roce) GTEST_SKIP() << "another path is forced";
   }
 

@@ -10,8 +10,6 @@ namespace {
 std::atomic<std::uint64_t> allocations{0};
 }  // namespace
 
-// The sanitizers have their own, which check more.
-#ifndef WARPVERBS_TEST_SANITIZED
 // NOLINTBEGIN(*-no-malloc, readability-inconsistent-declaration-parameter-name)
 void* operator new(std::size_t size) {
   allocations.fetch_add(1, std::memory_order_relaxed);
@@ -21,7 +19,6 @@ void* operator new(std::size_t size) {
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 // NOLINTEND(*-no-malloc, readability-inconsistent-declaration-parameter-name)
-#endif
 
 namespace wv::test {
 namespace {
@@ -37,7 +34,7 @@ TEST_F(Footprint, TheDataPathAllocatesNothingEvenWhereItRepairsLosses) {
     Side& a = pair.a;
     const DeviceQueue device = a.queue.device();
     const std::uint64_t before = allocations;
-    if (before == 0) GTEST_SKIP() << "a sanitizer has the allocator";
+    ASSERT_NE(before, 0U) << "allocations are not counted";
     for (std::size_t i = 0; i < 600; ++i) {
       const std::size_t size = std::size_t{8} << i / 50;
       const Span from = a.source.span(0, size);

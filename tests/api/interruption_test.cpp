@@ -37,9 +37,18 @@ TEST_F(Interruptions, LetNoSignalFollowAPostThatTheyDropped) {
   {
     const Interruption interruption(always, nullptr);
     EXPECT_EQ(queue.write(pair.a.peer.target, pair.a.source.span()).status, Status::interrupted);
-    pair.b.queue.receive(Span());
-    ASSERT_EQ(std::async([&] { return queue.wait(unreceived); }).get(), Status::ok);
+    const auto make_room = [&] {
+      pair.b.queue.receive(Span());
+      return queue.wait(unreceived);
+    };
+    ASSERT_EQ(std::async(std::launch::async, make_room).get(), Status::ok);
     EXPECT_EQ(queue.signal(then_add(pair.a.peer.signal(0), 1)).status, Status::interrupted);
+    EXPECT_EQ(queue.receive(Span()).status, Status::interrupted);
+  }
+  {
+    const Interruption interruption(always, nullptr);
+    EXPECT_EQ(queue.wait(pair.a.signal(0), 1), Status::interrupted);
+    EXPECT_EQ(queue.receive(Span()).status, Status::ok) << "only a wait was ended";
   }
   EXPECT_EQ(queue.wait(queue.signal(then_add(pair.a.peer.signal(0), 2))), Status::ok);
   EXPECT_EQ(pair.b.signal_value(0), 2);

@@ -2,7 +2,7 @@ if(NOT TARGET wv_ibverbs)
   return()
 endif()
 
-wv_test(ibverbs wv_ibverbs_objects emulated_gpu)
+wv_test(ibverbs wv_ibverbs_objects emulated_gpu many_cores)
 target_sources(ibverbs_test PRIVATE emulated_memory.cpp)
 if(WARPVERBS_SANITIZE STREQUAL thread)
   set_source_files_properties(process_test.cpp PROPERTIES

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ibverbs/adapter.hpp"
+#include "ibverbs/engine.hpp"
 #include "ibverbs/rig.hpp"
 #include "support/many_cores.hpp"
 
@@ -20,6 +21,12 @@ class Lanes : public testing::Test, ManyCores, public Rig {
 
   static std::uint32_t lane_of(const ibv_qp* pair) {
     return ibverbs::Adapter::get().lane_of(pair->qp_num);
+  }
+
+  static std::uint64_t packets_received_by(ibv_qp* native) {
+    const ibverbs::QueuePair& pair = ibverbs::QueuePair::of(native);
+    const nic::Progress::Hold lane(pair.progress);
+    return pair.engine->sample().counters.packets_received;
   }
 
   ibv_cq* new_queue() const { return ibv_create_cq(context, 256, nullptr, nullptr, 0); }
@@ -44,6 +51,36 @@ TEST_F(Lanes, ConnectionsFollowTheirCompletionQueuesAndTheOthersStayOnTheFirst) 
     EXPECT_EQ(lane_of(create_apart(i % 2 == 0 ? IBV_QPT_UD : IBV_QPT_UC)), 0U);
   }
   EXPECT_EQ(lanes.size(), 4U);
+}
+
+TEST_F(Lanes, ConnectionsThatOverflowTheFirstLeaveRoomForDatagrams) {
+  ibv_qp_init_attr small = shape(IBV_QPT_UD);
+  small.cap = {1, 1, 1, 1, 0};
+  ASSERT_NE(create(small), nullptr);
+  small.qp_type = IBV_QPT_RC;
+  for (int made = 0; lane_of(create(small)) == 0; ++made) ASSERT_LT(made, 4096);
+  small.qp_type = IBV_QPT_UD;
+  for (int made = 0; made < 1000; ++made) ASSERT_NE(create(small), nullptr) << made;
+}
+
+TEST_F(Lanes, ThatTakeTurnsSendAHeldAcknowledgementBeforeAQueuePairEnds) {
+  ASSERT_NE(ibv_alloc_mw(pd, IBV_MW_TYPE_1), nullptr);
+  const Pair busy = connect(create_apart(), create_apart());
+  for (int round = 0; round < 10; ++round) {
+    const Pair pair = connect(create_apart(), create_apart());
+    ASSERT_EQ(post(busy.from, work(IBV_WR_RDMA_WRITE, 100'000), {part(4096, 90'000)}), 0);
+    // Having sent a request, the target holds its acknowledgement for the next.
+    ASSERT_EQ(post(pair.to, work(IBV_WR_RDMA_WRITE, 64), {part(0, 8)}), 0);
+    ASSERT_EQ(next(pair.to->send_cq).status, IBV_WC_SUCCESS);
+    const std::uint64_t before = packets_received_by(pair.to);
+    ASSERT_EQ(post(pair.from, work(IBV_WR_RDMA_WRITE, 128), {part(0, 8)}), 0);
+    ASSERT_TRUE(eventually([&] { return packets_received_by(pair.to) != before; }));
+    ASSERT_EQ(ibv_destroy_qp(pair.to), 0);
+    // And one that is only unread completes its request before a flush.
+    ASSERT_EQ(change(pair.from, IBV_QPS_ERR).apply(pair.from), 0);
+    EXPECT_EQ(next(pair.from->send_cq).status, IBV_WC_SUCCESS);
+    ASSERT_EQ(next(busy.from->send_cq).status, IBV_WC_SUCCESS);
+  }
 }
 
 TEST_F(Lanes, FillOneCompletionQueueTogether) {

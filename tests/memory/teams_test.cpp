@@ -91,7 +91,7 @@ class Teams : public testing::TestWithParam<std::uint32_t> {
 
 TEST_P(Teams, PlaceTrainsOfEveryWidth) {
   for (const std::uint32_t size : {16U, 48U, 80U, 128U, 240U, 1024U, 2048U}) {
-    place(0, std::min(35U, 6144 / size), size);
+    place(0, std::min(35U, 8192 / size), size);
   }
   serve();
 }

@@ -1,38 +1,24 @@
 #include "support/many_cores.hpp"
 
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <atomic>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <string>
 
-#include "base/system.hpp"
-
+namespace wv::test {
 namespace {
 
-constexpr std::uint32_t kCores = 16;
 std::atomic<bool> pretending{false};
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-extern "C" int sched_getaffinity(pid_t process, std::size_t size, cpu_set_t* mask) noexcept {
-  std::memset(mask, 0, size);
-  if (!pretending) return ::syscall(SYS_sched_getaffinity, process, size, mask) < 0 ? -1 : 0;
-  for (std::uint32_t core = 0; core < kCores; ++core) CPU_SET_S(core, size, mask);
-  return 0;
-}
-
-namespace wv::test {
+// The linker puts the second in the place of `base::usable_cores`.
+std::uint32_t real_cores() asm("__real__ZN2wv4base12usable_coresEv");
+std::uint32_t cores_for_tests() asm("__wrap__ZN2wv4base12usable_coresEv");
+std::uint32_t cores_for_tests() { return pretending ? 16 : real_cores(); }
 
 ManyCores::ManyCores() { pretending = true; }
 ManyCores::~ManyCores() { pretending = false; }
-
-bool ManyCores::is_believed() { return base::usable_cores() == kCores; }
 
 std::uint64_t courier_shifts() {
   std::uint64_t shifts = 0;

@@ -5,15 +5,13 @@
 
 namespace wv::test {
 
-/// While it lives, new NICs find that the process may use 16 cores, unless a CPU quota says fewer.
+/// While it lives, new NICs find that the process may use 16 cores.
 class ManyCores {
  public:
   ManyCores();
   ManyCores(const ManyCores&) = delete;
   ManyCores& operator=(const ManyCores&) = delete;
   ~ManyCores();
-
-  static bool is_believed();
 };
 
 /// How often the process's couriers have gone back to sleep after being called.

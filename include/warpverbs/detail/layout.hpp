@@ -119,7 +119,7 @@ struct alignas(kWords * 8) Entry {
     }
     WV_UNROLL
     for (std::uint32_t i = 0; i < kPairs; ++i) {
-      auto* to = reinterpret_cast<Word*>(
+      auto* to = reinterpret_cast<Word*>(  // NOLINT(performance-no-int-to-ptr)
           __shfl_sync(~0U, reinterpret_cast<unsigned long long>(shared), i, kPairs));
       publish_pair(to + lane % kPairs * 2, {words[2 * i], words[2 * i + 1]});
     }
