@@ -22,9 +22,12 @@ constexpr Duration kDriveGap = std::chrono::microseconds(5);
 constexpr Duration kShortestNap = std::chrono::microseconds(50);
 
 /// A yield that takes this long met a thread that keeps the core for whole time slices. For a while
-/// threads then sleep on the socket instead, since the scheduler favours one that wakes.
+/// threads then sleep on the socket instead, since the scheduler favours one that wakes. The while
+/// grows as long as the core stays crowded, so that one passing thread costs little.
 constexpr Duration kSlowYield = std::chrono::microseconds(500);
-constexpr Duration kCrowdedFor = std::chrono::milliseconds(100);
+constexpr Duration kLeastCrowdedFor = std::chrono::milliseconds(2);
+constexpr Duration kMostCrowdedFor = std::chrono::milliseconds(128);
+constexpr Duration kStillCrowded = std::chrono::milliseconds(32);
 constexpr Duration kDriversSleep = std::chrono::microseconds(200);
 
 /// A yield that is this quick found no other thread. It still costs several polls, so the next
@@ -174,7 +177,13 @@ void Progress::yield(Time time) {
   std::this_thread::yield();
   if (!has_drivers_.load(std::memory_order_relaxed)) return;
   const Time back = now();
-  if (back - time > kSlowYield) crowded_until_.store(back + kCrowdedFor, std::memory_order_relaxed);
+  if (back - time <= kSlowYield) return;
+  const bool again = time < crowded_until_.load(std::memory_order_relaxed) + kStillCrowded;
+  const Duration period =
+      again ? std::min(4 * crowded_for_.load(std::memory_order_relaxed), kMostCrowdedFor)
+            : kLeastCrowdedFor;
+  crowded_for_.store(period, std::memory_order_relaxed);
+  crowded_until_.store(back + period, std::memory_order_relaxed);
 }
 
 void Progress::yield_now_and_then(Time time) {

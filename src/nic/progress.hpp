@@ -134,6 +134,7 @@ class Progress {
   std::atomic<bool> stopping_{false};
   std::atomic<bool> has_drivers_{false};
   std::atomic<Time> crowded_until_{};
+  std::atomic<Duration> crowded_for_{};
   std::atomic<Time> next_yield_{};
   std::uint64_t traffic_ = 0;  ///< The lane's, as last noted. Guarded by the mutex.
   alignas(64) std::atomic<Time> streaming_until_{};
