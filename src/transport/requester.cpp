@@ -8,6 +8,10 @@ namespace {
 
 /// A long read goes as several requests, because its responses have no window of their own.
 constexpr std::uint32_t kPacketsPerRead = 60;
+/// A response's first and last packets are longer than those between, so each ends a batch. Reads
+/// of up to so many packets go in pairs, which have none between, if the peer takes that many
+/// requests.
+constexpr std::uint32_t kLongestPairedRead = 8;
 /// An acknowledgement costs the responder a system call. This is four batches of 4 KiB packets.
 constexpr std::uint32_t kPacketsPerAck = 60;
 constexpr std::uint32_t kShortPacketsPerAck = 128;
@@ -27,19 +31,22 @@ std::uint32_t Requester::packets_per_ack(std::uint32_t payload) const {
   return std::min(payload > 1024 ? kPacketsPerAck : kShortPacketsPerAck, window / 2);
 }
 
-std::uint32_t Requester::packets_per_read() const {
+std::uint32_t Requester::packets_per_read(const Work& work) const {
+  const bool paired = work.packets <= kLongestPairedRead && context_.send.max_reads == kMaxReads;
   // Where responses are repaired, a loss repeats the rest of its request.
-  return std::clamp(context_.send.window / 4, 1U, kPacketsPerRead / (context_.selective() ? 4 : 1));
+  const std::uint32_t most = paired ? 2 : kPacketsPerRead / (context_.selective() ? 4 : 1);
+  return std::clamp(context_.send.window / 4, 1U, most);
 }
 
 // The cuts are fixed, so that a repeated request always lies within the one that it repeats.
 Position Requester::request_start(const Work& work, Position position) const {
-  return work.awaits_data() ? position - (position - work.first) % packets_per_read() : position;
+  if (!work.awaits_data()) return position;
+  return position - (position - work.first) % packets_per_read(work);
 }
 
 Position Requester::request_end(const Work& work, Position position) const {
   if (!work.awaits_data()) return position + 1;
-  return std::min(work.end(), request_start(work, position) + packets_per_read());
+  return std::min(work.end(), request_start(work, position) + packets_per_read(work));
 }
 
 bool Requester::has_work() const {

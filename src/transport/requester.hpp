@@ -70,7 +70,7 @@ class Requester {
   void prefetch(Position limit);
   bool fetch(Prefetch& into, Work& work, Position position);
   void warm_ahead() const;
-  std::uint32_t packets_per_read() const;
+  std::uint32_t packets_per_read(const Work& work) const;
   Position request_start(const Work& work, Position position) const;
   Position request_end(const Work& work, Position position) const;
   void advance(const Work& work, Position to);

@@ -343,6 +343,15 @@ TEST_F(Requester, ALongReadGoesInPartsThatFitTheWindow) {
   EXPECT_EQ(sent.back().headers.length, 2 * kMtu);
 }
 
+TEST_F(Requester, AShortReadGoesInPairsWhereThePeerTakesManyRequests) {
+  sending.max_reads = transport::kMaxReads;
+  connect();
+  post(Verb::read, 5 * kMtu);
+  post(Verb::read, 9 * kMtu);
+  EXPECT_EQ(turn(), "read 0, read 2, read 4, read 5");
+  EXPECT_EQ(sent.back().headers.length, 9 * kMtu);
+}
+
 TEST_F(Requester, OnlyTheLastOfABurstAsksForAnAcknowledgement) {
   for (int i = 0; i < 10; ++i) post(Verb::write, 1);
   turn();
