@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/prefetch.hpp"
 #include "wire/train.hpp"
 
 namespace wv::link {
@@ -12,6 +13,7 @@ namespace {
 // Up to this size a copy costs less than two more pieces for the kernel and a second CRC call.
 constexpr std::size_t kLargestCopiedPayload = 1024;
 constexpr std::size_t kPrefetchedAhead = 2048;  // Bytes of the payloads that are copied.
+constexpr std::size_t kReclaimedAhead = 6;      // Packets of a batch that the courier last had.
 
 // So many more full batches than others make a stream.
 constexpr std::uint32_t kStreamBatches = 16;
@@ -88,6 +90,10 @@ wire::PacketSink::Taken Sender::send_train(const Route& route, const wire::Heade
   const std::size_t padding = wire::padding_for(payload.size());
   std::size_t tail_size = padding + wire::kIcrcSize;
   batch_size_ += head_size + payload.size() + tail_size;
+  if (lending_ && courier_->is_ready()) {
+    const std::size_t size = head_size + (copied ? payload.size() : 0) + tail_size;
+    reclaim(open_->count == 0 ? 0 : kReclaimedAhead, size);
+  }
   if (copied) {
     if (!payload.empty()) std::memcpy(&to[head_size], payload.data(), payload.size());
     std::memset(&to[head_size + payload.size()], 0, wire::kIcrcSize);  // Covers any padding.
@@ -103,6 +109,18 @@ wire::PacketSink::Taken Sender::send_train(const Route& route, const wire::Heade
   open_->entries[open_->count++] = {
       to.first(head_size), payload, to.subspan(head_size, tail_size), {}};
   buffer_used_ += head_size + tail_size;
+}
+
+/// The batch is in the cache of the courier's core, and stores would fetch it a line at a time.
+/// This asks for the places of the packets from `nearest` ahead, each of which takes `size` bytes.
+void Sender::reclaim(std::size_t nearest, std::size_t size) const {
+  for (std::size_t ahead = nearest; ahead <= kReclaimedAhead; ++ahead) {
+    const std::size_t index = open_->count + ahead;
+    const std::size_t offset = buffer_used_ + ahead * size;
+    if (index >= kMaxBatchPackets || offset + size > Batch::kMaxBytes) return;
+    base::prefetch_to_write(open_->entries[index]);
+    base::prefetch_to_write(open_->buffer[offset], size);
+  }
 }
 
 bool Sender::suits_courier() {

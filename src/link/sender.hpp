@@ -52,6 +52,7 @@ class Sender {
   bool has_room(std::size_t size) const;
   std::span<std::byte> room() const { return std::span(open_->buffer).subspan(buffer_used_); }
   void append(std::size_t head_size, std::span<const std::byte> payload, bool copied);
+  void reclaim(std::size_t nearest, std::size_t size) const;
   bool suits_courier();
   void collect(std::uint64_t end);
   void account(const Batch::Outcome& outcome);
