@@ -18,10 +18,16 @@ constexpr std::uint64_t kSize = 64;
 
 /// By name, so that it builds without the CUDA toolkit.
 template <class... Arguments>
-void cuda(const char* name, Arguments... arguments) {
+auto driver_function(const char* name) {
   void* driver = ::dlopen("libcuda.so.1", RTLD_NOW);
   void* function = driver != nullptr ? ::dlsym(driver, name) : nullptr;
-  if (function == nullptr || reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) != 0) {
+  if (function == nullptr) throw wv::Error(std::string("the NVIDIA driver has no ") + name);
+  return reinterpret_cast<int (*)(Arguments...)>(function);
+}
+
+template <class... Arguments>
+void cuda(const char* name, Arguments... arguments) {
+  if (driver_function<Arguments...>(name)(arguments...) != 0) {
     throw wv::Error(std::string(name) + " failed");
   }
 }
@@ -68,6 +74,11 @@ void serve(bool with_gpu) {
     const wv::RemoteSpan gpu_to = on_gpu.remote().subspan(kSize);
     sequence.emplace(nic).write(queue, gpu_to, gpu_from);
     cases["gpu_write"] = [&queue, gpu_to, gpu_from] { queue.write(gpu_to, gpu_from); };
+    const auto query = driver_function<wv::CudaStream>("cuStreamQuery");
+    cases["query_write"] = [&queue, query, stream, gpu_to, gpu_from] {
+      if (query(stream) != 0) throw wv::Error("the stream is not idle");
+      queue.write(gpu_to, gpu_from);
+    };
     cases["stream_write"] = [on = queue.on(stream), gpu_to, gpu_from] {
       on.write(gpu_to, gpu_from);
     };

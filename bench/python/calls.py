@@ -4,8 +4,8 @@ usage: calls.py PYTHON_CALLS
 
 PYTHON_CALLS is the program that a build with -DWARPVERBS_PYTHON=ON puts in bin. The two take turns
 at batches of 64-byte operations on a queue to itself, and the table has the medians. Calls on GPU
-memory and on a stream are measured if PyTorch has a GPU. A post of GPU memory from the host also
-asks CUDA whether the current stream is idle, which the C++ call leaves to its caller.
+memory and on a stream are measured if PyTorch has a GPU. A post of GPU memory from the host is timed
+both ways: "at once", as C++ posts, and after the stream, for which C++ has to ask CUDA itself.
 """
 
 import importlib.util
@@ -58,8 +58,10 @@ def gpu_cases(nic: wv.Nic, queue: wv.Queue, torch: Any) -> Cases:
     current, given, sequence = queue.on(), queue.on(torch.cuda.current_stream()), wv.Sequence(nic)
     sequence.on(queue).write(to, source)
     return {
-        "write of GPU memory": ("gpu_write", lambda: queue.write(to, source)),
-        "write of a GPU tensor": ("gpu_write", lambda: queue.write(to, tensor)),
+        "write of GPU memory at once": ("gpu_write", lambda: queue.write(to, source)),
+        "write of a tensor at once": ("gpu_write", lambda: queue.write(to, tensor)),
+        "write after the stream": ("query_write", lambda: queue.write(to, source)),
+        "a tensor after the stream": ("query_write", lambda: queue.write(to, tensor)),
         "write on a given stream": ("stream_write", lambda: given.write(to, source)),
         "write on the current stream": ("stream_write", lambda: current.write(to, source)),
         "the same, of a tensor": ("stream_write", lambda: current.write(to, tensor)),
@@ -88,6 +90,7 @@ def main(program: str) -> None:
         cases = host_cases(nic, queue, torch) | (gpu_cases(nic, queue, torch) if with_gpu else {})
         print(f"{'us a call':28}{'C++':>8}{'Python':>8}{'added':>8}")
         for label, (name, call) in cases.items():
+            queue.waits_for_stream = name != "gpu_write"
             theirs, ours = [], []
             for _ in range(ROUNDS):
                 cpp.stdin.write(f"{name} {BATCH}\n".encode())

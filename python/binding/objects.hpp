@@ -97,6 +97,7 @@ struct QueueObject final : Resource {
   Queue queue;
   std::uint32_t depth;
   std::uint32_t receive_depth;
+  bool waits_for_stream = true;
   Loans sends;
   Loans receives;
   Loans for_good;  ///< Of work whose end is not seen here.

@@ -24,7 +24,7 @@ nb::object post(QueueObject& self, const nb::tuple& step) {
   Queue& queue = call.use(self).queue;
   const Request request(call, step, self.parent());
   const Local& local = request.local;
-  if (local.on_gpu()) {
+  if (local.on_gpu() && self.waits_for_stream) {
     const nb::tuple stream = current_stream(static_cast<NicObject&>(*self.parent()).gpu());
     synchronize(call, Stream(stream));
   }
@@ -179,6 +179,7 @@ void Loans::lend(const Handle& resource) {
 void bind_queue(nb::module_& module) {
   bind_tickets(module);
   nb::class_<QueueObject, Resource>(module, "Queue")
+      .def_rw("waits_for_stream", &QueueObject::waits_for_stream)
       .def("post", &post)
       .def("wait_all", &wait_all, nb::arg().none())
       .def("wait_signal", &wait_signal, nb::arg(), nb::arg().none(), nb::arg().none())

@@ -49,6 +49,7 @@ constinit struct {
   Function<void*, int, std::uint64_t> pointer_attribute{"cuPointerGetAttribute"};
   Function<void**, int> retain_context{"cuDevicePrimaryCtxRetain"};
   Function<int*> current_gpu{"cuCtxGetDevice"};
+  Function<void**> current_context{"cuCtxGetCurrent"};
   Function<void*> push_context{"cuCtxPushCurrent_v2"};
   Function<void**> pop_context{"cuCtxPopCurrent_v2"};
   Function<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
@@ -82,7 +83,9 @@ class OnGpu {
     static auto& contexts = *new std::map<int, void*>;
     void*& context = contexts[gpu];
     if (context == nullptr) driver.retain_context(&context, gpu);
-    pushed_ = context != nullptr && driver.push_context(context) == 0;
+    void* current = nullptr;
+    driver.current_context(&current);
+    pushed_ = context != nullptr && context != current && driver.push_context(context) == 0;
     driver.exchange_capture_mode(&mode_);
   }
   OnGpu(const OnGpu&) = delete;

@@ -70,6 +70,20 @@ class Queue(Operations[Ticket], Closable):
         """What the peer gives to its `connect`. Whoever knows it can take the peer's place."""
         return self._core.address().encode()
 
+    @property
+    def waits_for_stream(self) -> bool:
+        """Whether a post of GPU memory from the host first waits for the current stream.
+
+        Asking CUDA is most of such a call. Set it to False where the memory is known to be ready.
+        """
+        return self._core.waits_for_stream
+
+    @waits_for_stream.setter
+    def waits_for_stream(self, waits: bool) -> None:
+        if not isinstance(waits, bool):
+            raise TypeError(f"waits_for_stream must be True or False, not {waits!r}")
+        self._core.waits_for_stream = waits
+
     def connect(self, peer: bytes | str) -> None:
         """Connects to the peer's queue, which must connect to this one too."""
         self._core.connect(address_bytes(peer))

@@ -135,6 +135,7 @@ extern "C" {
 #define WV_REFUSE(...) WV_ANSWER(CUDA_ERROR_NOT_SUPPORTED, __VA_ARGS__)
 WV_ACCEPT(cuInit, unsigned)
 WV_ACCEPT(cuDevicePrimaryCtxRelease, CUdevice)
+WV_ACCEPT(cuCtxGetCurrent, CUcontext*)
 WV_ACCEPT(cuCtxPushCurrent, CUcontext)
 WV_ACCEPT(cuCtxPopCurrent, CUcontext*)
 WV_ACCEPT(cuCtxGetStreamPriorityRange, int*, int*)

@@ -204,6 +204,22 @@ def test_ctrl_c_ends_the_hosts_waits_and_closing_ends_the_streams(pair, gpu):
     stream.synchronize()
 
 
+def test_a_queue_can_post_gpu_memory_without_waiting_for_the_stream(pair, gpu):
+    data = random_bytes(64)
+    (source, signal), stream = regions(gpu, pair.a, data, words()), gpu.stream()
+    target = pair.b.register(np.zeros(64, np.uint8))
+    assert pair.out.waits_for_stream
+    with pytest.raises(TypeError, match="True or False"):
+        pair.out.waits_for_stream = "no"
+    pair.out.waits_for_stream = False
+    pair.out.on(stream).wait_signal(signal, 1, HOUR)
+    with gpu.current(stream):
+        pair.out.write(target.remote(), source).wait()
+    assert np.array_equal(target.array, data)
+    pair.back.fetch_add(signal.remote(), 1).wait()
+    stream.synchronize()
+
+
 def test_a_stream_keeps_what_is_dropped_behind_it(pair, gpu):
     (source, scratch), stream = regions(gpu, pair.a, random_bytes(1 << 20), words()), gpu.stream()
     target = pair.b.register(np.zeros(1 << 20, np.uint8))
