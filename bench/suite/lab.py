@@ -18,7 +18,8 @@ MPS = "nvidia-cuda-mps-control"
 MPIRUN = (
     "--allow-run-as-root --oversubscribe --bind-to none --host localhost -n 2 "
     "--mca oob_tcp_if_include lo --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo "
-    "--mca osc ^ucx"
+    # Open MPI wants a remote shell even for local ranks.
+    "--mca plm_rsh_agent false --mca osc ^ucx"
 )
 
 
