@@ -78,7 +78,7 @@ struct Settings {
   /// How long an idle progress thread or a CPU wait polls before it sleeps.
   std::chrono::nanoseconds spin = std::chrono::milliseconds(1);
   /// The longest sleep of a lane that kernels post to, since a kernel cannot wake a thread.
-  std::chrono::nanoseconds idle_poll = std::chrono::milliseconds(2);
+  std::chrono::nanoseconds idle_poll = std::chrono::milliseconds(4);
 
   LogLevel log = LogLevel::warning;
   /// A pcap file to write every packet to. `%p` in the name becomes the process ID.

@@ -322,6 +322,17 @@ Time Lane::next_poll(Time now, Duration quiet) const {
   return next;
 }
 
+bool Lane::waits_only_for_kernels() const {
+  return active_.empty() && with_deferral_.empty() && jobs_.idle() &&
+         !(feed_ && feed_->needs_polling());
+}
+
+bool Lane::kernels_stir(Time now) {
+  const Turns::Turn turn(turns_, kNever);
+  check_kernels(now);
+  return !active_.empty() || (slots_.attached() && slots_.ready());
+}
+
 void Lane::abandon_jobs(std::uint64_t address, std::uint64_t size) {
   jobs_.cancel(address, size);
   for (const auto& [number, endpoint] : endpoints_) {

@@ -46,6 +46,9 @@ class Lane {
   /// The latest time for the next `poll` if no packet or ring comes first. `quiet` is how long
   /// nothing has happened: what cannot wake a thread is looked at ever less often.
   Time next_poll(Time now, Duration quiet) const;
+  /// Whether that poll would only look at kernels. `kernels_stir` then says whether it is needed.
+  bool waits_only_for_kernels() const;
+  bool kernels_stir(Time now);
 
   /// Readable when something has come. Call `arm`, then `poll`, before sleeping on it.
   int descriptor() const { return rails_ ? rails_->descriptor() : feed_->descriptor(); }

@@ -64,8 +64,8 @@ void LanePath::add_lane(Medium medium) {
   const bool scarce = cores_ < 2 * kCoresPerLane || cores_ / settings_.local_ranks < kCoresPerLane;
   const std::uint32_t own = cores_ / settings_.local_ranks;
   const std::uint32_t most_busy = own >= 2 * kCoresForApplication ? own - kCoresForApplication : 0;
-  lanes_.push_back(
-      std::make_unique<Progress>(settings_, regions_, std::move(medium), news_, scarce, most_busy));
+  lanes_.push_back(std::make_unique<Progress>(settings_, regions_, std::move(medium), news_,
+                                              lookout_, scarce, most_busy));
 }
 
 std::unique_ptr<PathQueue> LanePath::create_queue(const QueueOptions& options) {

@@ -75,6 +75,7 @@ class LanePath : public Path {
   const std::uint32_t cores_;
   memory::RegionTable regions_;  ///< Changed only with every lane held.
   News news_;
+  Lookout lookout_;
   std::vector<std::unique_ptr<Progress>> lanes_;
 
   mutable std::mutex mutex_;

@@ -85,9 +85,10 @@ Progress::Hold::~Hold() {
 }
 
 Progress::Progress(const Settings& settings, const memory::RegionTable& regions, Medium medium,
-                   News& news, bool scarce, std::uint32_t most_busy)
+                   News& news, Lookout& lookout, bool scarce, std::uint32_t most_busy)
     : settings_(settings),
       news_(news),
+      lookout_(lookout),
       scarce_(scarce),
       lane_(settings, regions, std::move(medium)),
       socket_(lane_.descriptor()),
@@ -237,6 +238,13 @@ void Progress::wake_if_due() {
   wake();
 }
 
+void Progress::wake_if_kernels_stir() {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || !lane_.kernels_stir(now())) return;
+  lock.unlock();
+  wake();
+}
+
 void Progress::close_inherited() {
   alarm_ = {};
   lane_.rails().close_inherited();
@@ -272,6 +280,32 @@ void Progress::rest(Rest kind, Time until) {
   if (events[0].revents != 0) ::eventfd_read(alarm_.get(), &count);
 }
 
+void Progress::leave_lookout() {
+  if (std::exchange(in_lookout_, false)) lookout_.leave(*this);
+}
+
+void Progress::sleep(Time time, Duration quiet) {
+  // Whoever changes the lane after this store wakes the thread; earlier changes are seen here.
+  std::unique_lock lock(mutex_);
+  rest_.store(Rest::asleep);
+  const bool listens = lane_.has_deferred_work();
+  if (listens) news_.listen(*this);
+  lane_.arm();
+  const bool worked = lane_.poll(time);
+  Time until = worked || lane_.rung() ? time : lane_.next_poll(time, quiet);
+  const bool idle = until - time == settings_.idle_poll && lane_.waits_only_for_kernels();
+  lock.unlock();
+  if (worked) news_.announce();
+  if (idle) {
+    in_lookout_ = true;
+    if (lookout_.relieves(*this)) until = kNever;
+  } else {
+    leave_lookout();
+  }
+  rest(Rest::asleep, until);
+  if (listens) news_.stop_listening(*this);
+}
+
 void Progress::run() {
   Time last_work{};
   Time last_needed = now();
@@ -280,29 +314,21 @@ void Progress::run() {
   while (!stopping_.load(std::memory_order_relaxed)) {
     const Time time = now();
     if (time < lease_.load(std::memory_order_relaxed)) {
+      leave_lookout();
       stand_back(time, time - last_needed);
       last_work = time;
     } else if (try_poll(time, scarce_ ? 1 : kLooksWhileQuiet, true)) {
+      leave_lookout();
       last_needed = last_work = now();
     } else if (time - last_work < settings_.spin &&
                time >= crowded_until_.load(std::memory_order_relaxed)) {
       if (scarce_) yield(time);
     } else {
       if (scarce_ && has_drivers_.load() && !std::exchange(eager, true)) base::wake_eagerly();
-      // Whoever changes the lane after this store wakes the thread; earlier changes are seen here.
-      std::unique_lock lock(mutex_);
-      rest_.store(Rest::asleep);
-      const bool listens = lane_.has_deferred_work();
-      if (listens) news_.listen(*this);
-      lane_.arm();
-      const bool worked = lane_.poll(time);
-      const Time until = worked || lane_.rung() ? time : lane_.next_poll(time, time - last_work);
-      lock.unlock();
-      if (worked) news_.announce();
-      rest(Rest::asleep, until);
-      if (listens) news_.stop_listening(*this);
+      sleep(time, time - last_work);
     }
   }
+  leave_lookout();
   link::busy_threads.fetch_sub(1, std::memory_order_relaxed);
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/file_descriptor.hpp"
 #include "nic/lane.hpp"
+#include "nic/lookout.hpp"
 
 namespace wv::nic {
 
@@ -72,7 +73,7 @@ class Progress {
 
   /// `most_busy` is for the lane's courier, and zero for none.
   Progress(const Settings& settings, const memory::RegionTable& regions, Medium medium, News& news,
-           bool scarce, std::uint32_t most_busy);
+           Lookout& lookout, bool scarce, std::uint32_t most_busy);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -99,6 +100,9 @@ class Progress {
   void stand_down();
   /// Wakes the progress thread if it has deferred work to start.
   void wake_if_due();
+  /// Wakes the progress thread if a kernel has posted to its idle lane, waits on it or has failed.
+  void wake_if_kernels_stir();
+  void wake();
 
   /// In the child of a fork, which has no progress thread. Nothing else may be called after it.
   void close_inherited();
@@ -118,11 +122,14 @@ class Progress {
   void yield(Time time);
   void yield_now_and_then(Time time);
   void stand_back(Time time, Duration undisturbed);
+  void sleep(Time time, Duration quiet);
   void rest(Rest kind, Time until);
-  void wake();
+  void leave_lookout();
 
   const Settings& settings_;
   News& news_;
+  Lookout& lookout_;
+  bool in_lookout_ = false;  ///< For the progress thread alone.
   const bool scarce_;
   Lane lane_;
   const int socket_;
