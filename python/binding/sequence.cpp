@@ -11,7 +11,7 @@ namespace {
 /// A sequence, and all that its steps name.
 class Steps {
  public:
-  explicit Steps(Nic& nic) : sequence_(nic) {}
+  explicit Steps(Nic& nic) : sequence_(nic) { named_.reserve(4); }
 
   /// `queue` is null for steps that have none.
   void record(Call& call, const Handle& nic, QueueObject* queue, const nb::tuple& step) {
@@ -157,16 +157,19 @@ std::shared_ptr<SequenceObject> make_sequence(NicObject& nic) {
   return made;
 }
 
+void enqueue_one(QueueObject& queue, nb::handle given, int gpu, const nb::tuple& step) {
+  const nb::tuple stream = given.is_none() ? current_stream(gpu) : nb::cast<nb::tuple>(given);
+  Call call;
+  const Handle& nic = call.use(queue).parent();
+  Steps steps(call.use(static_cast<NicObject&>(*nic)).nic());
+  steps.record(call, nic, &queue, step);
+  steps.enqueue(Stream(stream));
+}
+
 }  // namespace
 
 void bind_sequence(nb::module_& module) {
-  module.def("enqueue", [](QueueObject& queue, const nb::tuple& step, const nb::tuple& stream) {
-    Call call;
-    const Handle& nic = call.use(queue).parent();
-    Steps steps(call.use(static_cast<NicObject&>(*nic)).nic());
-    steps.record(call, nic, &queue, step);
-    steps.enqueue(Stream(stream));
-  });
+  module.def("enqueue", &enqueue_one, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
   module.def("make_sequence", &make_sequence);
   nb::class_<SequenceObject, Resource>(module, "Sequence")
       .def(

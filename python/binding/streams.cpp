@@ -166,9 +166,33 @@ Stream::Stream(const nb::tuple& fields)
       gpu(nb::cast<int>(fields[1])),
       owner(PyTuple_GetItem(fields.ptr(), 2)) {}
 
+/// PyTorch's is found without Python code, which would cost a quarter of what a call may add.
 nb::tuple current_stream(int gpu) {
-  static constinit PackageFunction current("warpverbs._streams", "current");
-  return nb::cast<nb::tuple>(current.get()(gpu));
+  static constinit PackageFunction asker_for("warpverbs._streams", "asker_for");
+  static constinit PackageFunction cupy_stream("warpverbs._streams", "cupy_stream");
+  struct Known {
+    nb::str torch_name{"torch"};
+    nb::str cupy_name{"cupy"};
+    nb::object torch;
+    nb::object ask;
+  };
+  static Known& known = *new Known;
+  const auto imported = [](const nb::str& name) {
+    PyObject* module = PyDict_GetItem(PyImport_GetModuleDict(), name.ptr());
+    return module == Py_None ? nb::object() : nb::borrow(module);
+  };
+  if (const nb::object torch = imported(known.torch_name)) {
+    const nb::object ask = torch.is(known.torch) ? known.ask : asker_for.get()(torch);
+    if (!ask.is_none()) {
+      known.ask = ask;
+      known.torch = torch;
+      const nb::object address = ask(gpu);
+      if (nb::cast<std::uintptr_t>(address) != 0) return nb::make_tuple(address, gpu, nb::none());
+    }
+  }
+  const nb::object cupy = imported(known.cupy_name);
+  return cupy ? nb::cast<nb::tuple>(cupy_stream.get()(cupy, gpu))
+              : nb::make_tuple(0, gpu, nb::none());
 }
 
 void StreamUses::note(const Stream& stream) {
@@ -267,6 +291,7 @@ void bind_streams(nb::module_& module) {
         synchronize(call, Stream(stream));
       },
       nb::arg("stream"), nb::arg("for_whom") = nb::none());
+  module.def("current_stream", &current_stream);
   module.def("order_after", &order_after);
   module.def("current_gpu", [] {
     int gpu = 0;  // Without a context yet, the library takes the first too.

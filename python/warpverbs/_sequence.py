@@ -1,5 +1,6 @@
 """Operations in CUDA stream order."""
 
+import functools
 from typing import TYPE_CHECKING
 
 from . import _core, _streams
@@ -66,6 +67,7 @@ class StreamQueue(Steps):
         self._queue = queue
         self._gpu = gpu
         self._stream = None if stream is None else _streams.given(stream, gpu)
+        self._post = functools.partial(_core.enqueue, queue, self._stream, gpu)
 
     def synchronize(self) -> None:
         """Blocks until the stream has done its work so far, and raises if the queue has failed.
@@ -74,9 +76,6 @@ class StreamQueue(Steps):
         """
         _core.synchronize(self._stream or _streams.current(self._gpu), self._queue)
         self._queue.check()
-
-    def _post(self, step: Step) -> None:
-        _core.enqueue(self._queue, step, self._stream or _streams.current(self._gpu))
 
 
 class _Recorder(Steps):

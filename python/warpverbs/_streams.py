@@ -1,27 +1,20 @@
 """CUDA streams of PyTorch, CuPy and anything else with `__cuda_stream__`."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
+
+from . import _core
 
 Stream = tuple[int, int, object]
 """Its address, its GPU, and what keeps it alive."""
 
-_askers: dict[object, Callable[[int], int]] = {}
+current: Callable[[int], Stream] = _core.current_stream
+"""PyTorch's current stream on a GPU, or where that is the default one, CuPy's."""
 
 
-def current(gpu: int) -> Stream:
-    """PyTorch's current stream, or where that is the default one, CuPy's."""
-    torch = sys.modules.get("torch")
-    if torch is not None:
-        ask = _askers.get(torch) or _asker_for(torch)
-        if ask and (address := ask(gpu)):
-            return address, gpu, None
-    cupy = sys.modules.get("cupy")
-    if cupy is not None:
-        stream = cupy.cuda.get_current_stream(gpu)
-        return stream.ptr, gpu, stream
-    return 0, gpu, None
+def cupy_stream(cupy: Any, gpu: int) -> Stream:
+    stream = cupy.cuda.get_current_stream(gpu)
+    return stream.ptr, gpu, stream
 
 
 def given(stream: Any, gpu: int) -> Stream:
@@ -46,11 +39,10 @@ def resolve(stream: object, gpu: int) -> Stream:
     return current(gpu) if stream is None else given(stream, gpu)
 
 
-def _asker_for(torch: Any) -> Callable[[int], int] | None:
+def asker_for(torch: Any) -> Callable[[int], int] | None:
     """What gives PyTorch's current stream, once it uses CUDA."""
     if not torch.cuda.is_initialized():
         return None
     # The public call builds a Stream object, which takes over a microsecond.
     raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-    _askers[torch] = raw or (lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
-    return _askers[torch]
+    return raw or (lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
