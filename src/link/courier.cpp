@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "base/system.hpp"
 #include "base/thread.hpp"
 
 namespace wv::link {
@@ -27,6 +28,10 @@ Courier::~Courier() {
   thread_.join();
 }
 
+std::uint32_t Courier::limit() const {
+  return most_busy_ * base::ranks_in_process.load(std::memory_order_relaxed);
+}
+
 void Courier::wake() {
   if (state_.load() != State::asleep || !change(State::asleep, State::called)) return;
   busy_threads.fetch_add(1, std::memory_order_relaxed);
@@ -34,7 +39,7 @@ void Courier::wake() {
 }
 
 void Courier::call() {
-  if (busy_threads.load(std::memory_order_relaxed) < most_busy_) wake();
+  if (busy_threads.load(std::memory_order_relaxed) < limit()) wake();
 }
 
 void Courier::hand_over(std::uint64_t end) {
@@ -56,7 +61,7 @@ void Courier::await(std::uint64_t end) const {
 void Courier::work() {
   std::uint64_t next = sent_.load(std::memory_order_relaxed);
   for (Clock::time_point busy = Clock::now(); Clock::now() - busy < kLinger;) {
-    if (busy_threads.load(std::memory_order_relaxed) > most_busy_ && is_ready()) {
+    if (busy_threads.load(std::memory_order_relaxed) > limit() && is_ready()) {
       change(State::ready, State::called);
     }
     if (handed_.load(std::memory_order_acquire) == next) {

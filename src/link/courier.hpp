@@ -18,7 +18,7 @@ inline std::atomic<std::uint32_t> busy_threads{0};
 /// Batches are numbered from 0, and go round `batches`.
 class Courier {
  public:
-  /// It works only while there are no more than `most_busy` of the `busy_threads`.
+  /// It works only while there are no more `busy_threads` than `most_busy` for each rank here.
   Courier(Transmitter& transmitter, std::span<Batch> batches, std::uint32_t most_busy);
   Courier(const Courier&) = delete;
   Courier& operator=(const Courier&) = delete;
@@ -37,6 +37,7 @@ class Courier {
  private:
   enum class State : std::uint32_t { asleep, called, ready, dismissed };
 
+  std::uint32_t limit() const;
   void wake();
   void run();
   void work();

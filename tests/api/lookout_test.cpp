@@ -43,9 +43,7 @@ class IdleLanes : public ApiTest {
     while (queues_.size() < kLanes) queues_.emplace_back(*pair_).a.device();
   }
 
-  Operation write() const {
-    return op::write(pair_->a.peer.target, pair_->a.source.span(0, 8));
-  }
+  Operation write() const { return op::write(pair_->a.peer.target, pair_->a.source.span(0, 8)); }
 
   testing::AssertionResult kernel_writes(Queues& queues) {
     return no(run(gpu(), kThread, {Script(queues.a).post(write()).wait()}));

@@ -1,5 +1,6 @@
 // Joining and leaving, and the frames that carry them.
 #include "world/join.hpp"
+#include "base/system.hpp"
 #include "world/ranks.hpp"
 #include "world/ranks_text.hpp"
 #include "world/sockets.hpp"
@@ -98,7 +99,9 @@ TEST(Join, RanksOnOneHostUseLoopbackAndCountEachOther) {
   for (World& world : test::make_worlds(3)) {
     EXPECT_EQ(world.nic().info().ip, "127.0.0.1");
     EXPECT_EQ(world.nic().settings().local_ranks, 3);
+    EXPECT_EQ(base::ranks_in_process, 3);
   }
+  EXPECT_EQ(base::ranks_in_process, 1);
 }
 
 TEST(Join, MissingRanksAreNamedOnEveryRank) {
