@@ -123,6 +123,26 @@ void order_after(const nb::tuple& waiting, const nb::tuple& preparing) {
   check_cuda(result, doing);
 }
 
+/// What `current_stream` keeps between calls.
+struct Modules {
+  /// Null unless it has been imported.
+  nb::object find(const nb::str& name) const {
+    PyObject* module = PyDict_GetItem(all.ptr(), name.ptr());
+    return module == Py_None ? nb::object() : nb::borrow(module);
+  }
+
+  nb::object all = nb::borrow(PyImport_GetModuleDict());  ///< Asking late in an exit would abort.
+  nb::str torch_name{"torch"};
+  nb::str cupy_name{"cupy"};
+  nb::object torch;
+  nb::object ask;  ///< For that module's current stream.
+};
+
+Modules& modules() {
+  static Modules& known = *new Modules;
+  return known;
+}
+
 }  // namespace
 
 void synchronize(Call& call, const Stream& stream) {
@@ -170,18 +190,8 @@ Stream::Stream(const nb::tuple& fields)
 nb::tuple current_stream(int gpu) {
   static constinit PackageFunction asker_for("warpverbs._streams", "asker_for");
   static constinit PackageFunction cupy_stream("warpverbs._streams", "cupy_stream");
-  struct Known {
-    nb::str torch_name{"torch"};
-    nb::str cupy_name{"cupy"};
-    nb::object torch;
-    nb::object ask;
-  };
-  static Known& known = *new Known;
-  const auto imported = [](const nb::str& name) {
-    PyObject* module = PyDict_GetItem(PyImport_GetModuleDict(), name.ptr());
-    return module == Py_None ? nb::object() : nb::borrow(module);
-  };
-  if (const nb::object torch = imported(known.torch_name)) {
+  Modules& known = modules();
+  if (const nb::object torch = known.find(known.torch_name)) {
     const nb::object ask = torch.is(known.torch) ? known.ask : asker_for.get()(torch);
     if (!ask.is_none()) {
       known.ask = ask;
@@ -190,7 +200,7 @@ nb::tuple current_stream(int gpu) {
       if (nb::cast<std::uintptr_t>(address) != 0) return nb::make_tuple(address, gpu, nb::none());
     }
   }
-  const nb::object cupy = imported(known.cupy_name);
+  const nb::object cupy = known.find(known.cupy_name);
   return cupy ? nb::cast<nb::tuple>(cupy_stream.get()(cupy, gpu))
               : nb::make_tuple(0, gpu, nb::none());
 }
@@ -283,6 +293,7 @@ void set_when_destroyed(const Stream& stream, void* graph, std::atomic<bool>& fl
 }
 
 void bind_streams(nb::module_& module) {
+  modules();
   module.def(
       "synchronize",
       [](const nb::tuple& stream, Resource* for_whom) {

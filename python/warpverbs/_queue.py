@@ -55,8 +55,8 @@ class Queue(Operations[Ticket], Closable):
     """One end of a reliable connection, from `Nic.create_queue` or `World.connect`.
 
     Its own methods post from the host, and any number of threads may call them. The local side may
-    be a list of up to 16 spans. With GPU memory they first wait for the current stream; `on` puts
-    them in its order instead.
+    be a list of up to 16 spans. With GPU memory they first wait for the current stream, unless
+    `waits_for_stream` is off; `on` puts them in its order instead.
     """
 
     def __init__(self, nic: _core.Nic, core: _core.Queue) -> None:
