@@ -1,5 +1,6 @@
 #include "link/courier.hpp"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/system.hpp"
@@ -17,7 +18,10 @@ constexpr int kSpinsBeforeYield = 4096;
 }  // namespace
 
 Courier::Courier(Transmitter& transmitter, std::span<Batch> batches, std::uint32_t most_busy)
-    : transmitter_(transmitter), batches_(batches), most_busy_(most_busy) {
+    : transmitter_(transmitter),
+      batches_(batches),
+      most_busy_(most_busy),
+      most_ranks_(std::max(base::usable_cores() / most_busy, 1U)) {
   thread_ = base::start_thread("wv-courier", [this] { run(); });
 }
 
@@ -29,7 +33,7 @@ Courier::~Courier() {
 }
 
 std::uint32_t Courier::limit() const {
-  return most_busy_ * base::ranks_in_process.load(std::memory_order_relaxed);
+  return most_busy_ * std::min(base::ranks_in_process.load(std::memory_order_relaxed), most_ranks_);
 }
 
 void Courier::wake() {

@@ -46,6 +46,7 @@ class Courier {
   Transmitter& transmitter_;
   const std::span<Batch> batches_;
   const std::uint32_t most_busy_;
+  const std::uint32_t most_ranks_;  ///< So many such shares fit in the cores.
   alignas(64) std::atomic<State> state_{State::asleep};
   alignas(64) std::atomic<std::uint64_t> handed_{0};
   alignas(64) std::atomic<std::uint64_t> sent_{0};
