@@ -323,7 +323,7 @@ Time Lane::next_poll(Time now, Duration quiet) const {
 }
 
 bool Lane::waits_only_for_kernels() const {
-  return active_.empty() && with_deferral_.empty() && jobs_.idle() &&
+  return active_.empty() && with_deferral_.empty() && jobs_.idle() && !slots_.holds_slots() &&
          !(feed_ && feed_->needs_polling());
 }
 

@@ -322,6 +322,7 @@ void Progress::run() {
       last_needed = last_work = now();
     } else if (time - last_work < settings_.spin &&
                time >= crowded_until_.load(std::memory_order_relaxed)) {
+      leave_lookout();
       if (scarce_) yield(time);
     } else {
       if (scarce_ && has_drivers_.load() && !std::exchange(eager, true)) base::wake_eagerly();

@@ -54,14 +54,13 @@ class IdleLanes : public ApiTest {
 };
 
 TEST_F(IdleLanes, LeaveTheLookingToOne) {
-  std::ptrdiff_t stirring = kLanes;
-  for (int round = 0; round < 200 && stirring != 1; ++round) {
+  for (int round = 0, in_a_row = 0; in_a_row < 4; ++round) {
+    ASSERT_LT(round, 500) << "more lanes than one keep waking";
     auto before = naps();
     std::this_thread::sleep_for(kLongPause);
-    stirring = std::ranges::count_if(
-        naps(), [&](const auto& lane) { return before[lane.first] != lane.second; });
+    const auto has_woken = [&](const auto& lane) { return before[lane.first] != lane.second; };
+    in_a_row = std::ranges::count_if(naps(), has_woken) == 1 ? in_a_row + 1 : 0;
   }
-  ASSERT_EQ(stirring, 1);
   for (Queues& queues : queues_) {
     std::this_thread::sleep_for(kLongPause);
     EXPECT_TRUE(kernel_writes(queues));
@@ -81,13 +80,19 @@ TEST_F(IdleLanes, AreLookedAtWhicheverOneBecomesBusy) {
   }
 }
 
-TEST_F(IdleLanes, AreLookedAtWhicheverOneLosesItsQueue) {
-  for (;;) {
+TEST_F(IdleLanes, AreLookedAtWhenTheOneThatLooksLosesItsQueue) {
+  queues_.clear();
+  for (int round = 0; round < 3; ++round) {
+    // The first to fall idle takes the duty, so the survivor comes last.
+    std::deque<Queues> others;
+    while (others.size() + 1 < kLanes) others.emplace_back(*pair_).a.device();
     std::this_thread::sleep_for(kLongPause);
-    queues_.pop_front();
+    Queues last(*pair_);
+    last.a.device();
     std::this_thread::sleep_for(kLongPause);
-    if (queues_.empty()) return;
-    EXPECT_TRUE(kernel_writes(queues_.back()));
+    others.clear();
+    std::this_thread::sleep_for(kLongPause);
+    EXPECT_TRUE(kernel_writes(last));
   }
 }
 
