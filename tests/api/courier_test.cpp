@@ -1,6 +1,8 @@
 // Streams on a machine with cores to spare, where a second thread makes the system calls.
 #include <algorithm>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "api/fixture.hpp"
 #include "support/many_cores.hpp"
@@ -10,6 +12,9 @@ namespace {
 
 constexpr std::size_t kBytes = 4U << 20;
 constexpr std::uint64_t kEnoughShifts = 3;
+
+/// A shift counts once it has ended in a sleep, which on crowded cores takes a pause.
+void let_couriers_rest() { std::this_thread::sleep_for(std::chrono::milliseconds(5)); }
 
 /// The size of a write. Short payloads are copied for the courier, and long ones lent to it.
 class Couriers : public ApiTest, public testing::WithParamInterface<std::size_t> {
@@ -38,6 +43,7 @@ TEST_P(Couriers, AreDoneWithASourceOnceItsWritesHaveCompleted) {
     ASSERT_EQ(a.queue.wait_all(), Status::ok);
     pair.b.nic.counters();  // Orders the lane's stores, for ThreadSanitizer.
     ASSERT_EQ(std::memcmp(source, target, total), 0);
+    let_couriers_rest();
   }
   EXPECT_EQ(pair.b.nic.counters().icrc_errors, 0U);
 }
@@ -60,6 +66,7 @@ TEST_P(Couriers, AreDoneWithARegionOnceItIsDeregistered) {
     region.reset();
     std::ranges::fill(source, 2);
     EXPECT_THAT(queues.a.wait_all(), testing::AnyOf(Status::ok, Status::local_access_error));
+    let_couriers_rest();
   }
   EXPECT_EQ(pair.b.nic.counters().icrc_errors, 0U);
   const auto* target = pair.b.target.span().data<std::uint8_t>();
