@@ -83,4 +83,5 @@ def test_the_stubs_describe_the_binding():
     assert names(stubs) - imported | {"version"} == names(vars(wv._core))
     for name, bound in inspect.getmembers(wv._core, inspect.isclass):
         if not issubclass(bound, Exception):
-            assert names(vars(stubs[name])) == names(vars(bound)), name
+            declared = vars(stubs[name]) | inspect.get_annotations(stubs[name])
+            assert names(declared) == names(vars(bound)), name
