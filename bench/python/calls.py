@@ -4,8 +4,8 @@ usage: calls.py PYTHON_CALLS
 
 PYTHON_CALLS is the program that a build with -DWARPVERBS_PYTHON=ON puts in bin. The two take turns
 at batches of 64-byte operations on a queue to itself, and the table has the medians. Calls on GPU
-memory and on a stream are measured if PyTorch has a GPU. A post of GPU memory from the host is timed
-both ways: "at once", as C++ posts, and after the stream, for which C++ has to ask CUDA itself.
+memory and on a stream are measured if PyTorch has a GPU. A post of GPU memory from the host is
+timed both ways: "at once", as C++ posts, and after the stream, where C++ has to ask CUDA itself.
 """
 
 import importlib.util
