@@ -14,6 +14,7 @@ std::atomic<bool> pretending{false};
 
 // The linker puts the second in the place of `base::usable_cores`.
 std::uint32_t real_cores() asm("__real__ZN2wv4base12usable_coresEv");
+// NOLINTNEXTLINE(misc-use-internal-linkage): the linker must see it.
 std::uint32_t cores_for_tests() asm("__wrap__ZN2wv4base12usable_coresEv");
 std::uint32_t cores_for_tests() { return pretending ? 16 : real_cores(); }
 
