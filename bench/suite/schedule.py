@@ -31,12 +31,12 @@ class Group:
         rows = self.rows()
         return [judge(target, rows) for target in self.plan.targets]
 
-    def worth_repeating(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Not those that failed, measured nothing, or lost to another setting."""
+    def worth_repeating(self) -> list[Trial]:
+        """Not those that failed, measured nothing, or are behind another setting for now."""
         leading = {row.entry for row in leaders(self.rows())}
         return [
             trial
-            for trial in trials
+            for trial in self.plan.trials
             if trial.name not in self.failed
             and (entries := self.entries[trial.name])
             and (not trial.candidate or not leading.isdisjoint(entries))
@@ -85,7 +85,7 @@ def run_groups(
     work = [(group, group.plan.trials) for group in groups]
     for repeat in range(repeats):
         if repeat > 0:
-            work = [(group, group.worth_repeating(trials)) for group, trials in work]
+            work = [(group, group.worth_repeating()) for group in groups]
             needed = sum(group.seconds[trial.name] for group, trials in work for trial in trials)
             if time.monotonic() + needed > deadline:
                 return repeat

@@ -122,6 +122,16 @@ class Schedule(unittest.TestCase):
             group, made = self.run_with([1], budget)
             self.assertEqual((made, len(group.samples)), (repeats, repeats))
 
+    def test_a_setting_that_takes_the_lead_later_is_repeated(self):
+        def trial(setting, values):
+            entry = Entry("case", "peer", "peer", "GB/s", setting)
+            return Trial(setting, lambda: [Sample(entry, values.pop(0), True)], candidate=True)
+
+        group = Group("", "", Plan([trial("lucky", [9, 1, 1, 1]), trial("steady", [6] * 4)]))
+        with contextlib.redirect_stderr(io.StringIO()):
+            run_groups([group], 4, 1000, lambda: None)
+        self.assertEqual([sample.value for sample in group.samples], [9, 6, 1, 6, 6])
+
     def test_an_impossible_figure_or_none_is_a_failure(self):
         for values in ([], [0], [1, float("nan")], [float("inf")]):
             group, _ = self.run_with(values, 1000)
