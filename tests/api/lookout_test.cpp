@@ -1,12 +1,10 @@
 // Kernels that post to lanes which have long been idle.
 #include <algorithm>
 #include <deque>
-#include <filesystem>
-#include <fstream>
-#include <map>
 #include <thread>
 
 #include "api/fixture.hpp"
+#include "support/sleeps.hpp"
 
 namespace wv::test {
 namespace {
@@ -15,20 +13,6 @@ using namespace std::chrono_literals;
 
 constexpr std::uint32_t kLanes = 3;
 constexpr auto kLongPause = 10ms;
-
-/// How often each lane's thread has gone to sleep.
-std::map<std::string, std::string> naps() {
-  std::map<std::string, std::string> found;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::ifstream status(task.path() / "status");
-    std::string line;
-    if (!std::getline(status, line) || !line.ends_with("wv-lane")) continue;
-    while (std::getline(status, line)) {
-      if (line.starts_with("voluntary_ctxt_switches")) found[task.path()] = line;
-    }
-  }
-  return found;
-}
 
 class IdleLanes : public ApiTest {
  protected:
@@ -56,10 +40,10 @@ class IdleLanes : public ApiTest {
 TEST_F(IdleLanes, LeaveTheLookingToOne) {
   for (int round = 0, in_a_row = 0; in_a_row < 4; ++round) {
     ASSERT_LT(round, 500) << "more lanes than one keep waking";
-    auto before = naps();
+    auto before = sleeps_of("wv-lane");
     std::this_thread::sleep_for(kLongPause);
     const auto has_woken = [&](const auto& lane) { return before[lane.first] != lane.second; };
-    in_a_row = std::ranges::count_if(naps(), has_woken) == 1 ? in_a_row + 1 : 0;
+    in_a_row = std::ranges::count_if(sleeps_of("wv-lane"), has_woken) == 1 ? in_a_row + 1 : 0;
   }
   for (Queues& queues : queues_) {
     std::this_thread::sleep_for(kLongPause);

@@ -1,9 +1,8 @@
 #include "support/many_cores.hpp"
 
 #include <atomic>
-#include <filesystem>
-#include <fstream>
-#include <string>
+
+#include "support/sleeps.hpp"
 
 namespace wv::test {
 namespace {
@@ -23,13 +22,8 @@ ManyCores::~ManyCores() { pretending = false; }
 
 std::uint64_t courier_shifts() {
   std::uint64_t shifts = 0;
-  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::ifstream status(thread.path() / "status");
-    std::string word;
-    if (!(status >> word >> word) || word != "wv-courier") continue;
-    while (status >> word && word != "voluntary_ctxt_switches:") continue;
-    // The first sleep comes before any call.
-    if (std::uint64_t sleeps = 0; status >> sleeps && sleeps != 0) shifts += sleeps - 1;
+  for (const auto& [thread, sleeps] : sleeps_of("wv-courier")) {
+    if (sleeps != 0) shifts += sleeps - 1;  // The first sleep comes before any call.
   }
   return shifts;
 }
