@@ -35,6 +35,7 @@ else()
   # The C++ side of bench/python/calls.py.
   add_executable(python_calls ${PROJECT_SOURCE_DIR}/bench/python/calls.cpp)
   target_link_libraries(python_calls PRIVATE warpverbs ${CMAKE_DL_LIBS})
+  target_compile_definitions(python_calls PRIVATE WARPVERBS_HAVE_PACKETS=$<TARGET_EXISTS:wv_packets>)
   if(WARPVERBS_HAVE_CUDA)
     # The tests compile this themselves. It is here for the compiler's warnings and clang-tidy.
     add_library(emulated_driver OBJECT EXCLUDE_FROM_ALL
