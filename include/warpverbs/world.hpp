@@ -107,6 +107,10 @@ class World {
   /// Returns when every rank has called it. It does not wait for operations on queues.
   void barrier();
 
+  /// Takes the place of whichever collective call the other ranks make next, on a rank that cannot
+  /// make it. It throws `Error` with that reason on all, and their later calls still match.
+  [[noreturn]] void fail_collective(std::string_view reason);
+
   /// Every rank's bytes, indexed by rank. Sizes may differ, up to `kMaxGatherSize / size()`.
   std::vector<std::vector<std::byte>> all_gather(std::span<const std::byte> bytes);
 

@@ -32,8 +32,7 @@ bool match(const Contribution& one, const Contribution& other) {
   const bool same_size = one.bytes.size() == other.bytes.size();
   const bool any_size =
       one.collective == Collective::all_gather || one.collective == Collective::start;
-  return one.collective == other.collective &&
-         (same_size || any_size || !one.error.empty() || !other.error.empty());
+  return one.collective == other.collective && (same_size || any_size);
 }
 
 }  // namespace
@@ -131,6 +130,10 @@ bool Hub::contribute(std::uint32_t from, Contribution& contribution) {
 }
 
 std::string Hub::find_fault() const {
+  for (std::uint32_t rank = 0; rank < ranks_.size(); ++rank) {
+    const std::string& error = ranks_[rank].contribution.error;
+    if (!error.empty()) return fmt::format("on rank {}: {}", rank, error);
+  }
   const Contribution& first = ranks_.front().contribution;
   for (std::uint32_t rank = 0; rank < ranks_.size(); ++rank) {
     const Contribution& part = ranks_[rank].contribution;
@@ -140,7 +143,6 @@ std::string Hub::find_fault() const {
           "order on every rank.",
           describe(first), rank, describe(part));
     }
-    if (!part.error.empty()) return fmt::format("on rank {}: {}", rank, part.error);
   }
   return "";
 }

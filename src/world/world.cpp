@@ -135,6 +135,13 @@ std::vector<Queue> World::connect_all(const QueueOptions& options) {
 
 void World::barrier() { session().collect({.collective = Collective::barrier}); }
 
+void World::fail_collective(std::string_view reason) {
+  constexpr std::size_t kLongest = 1000;
+  const std::string error(reason.empty() ? "fail_collective" : reason.substr(0, kLongest));
+  session().collect({.error = error});
+  base::fail("rank 0 passed over a failure. Use one release of warpverbs on every host.");
+}
+
 Parts World::all_gather(std::span<const std::byte> bytes) {
   return gather(session(), Collective::all_gather, bytes);
 }

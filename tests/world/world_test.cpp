@@ -112,6 +112,22 @@ TEST(Windows, ThatFailOnOneRankThrowOnAll) {
   EXPECT_THAT(errors_of(worlds, expose), Each(HasSubstr("on rank 2: ")));
 }
 
+TEST(Windows, ThatOneRankDeclinesThrowOnAllAndTheNextOnesMatch) {
+  std::vector<World> worlds = make_worlds(3);
+  for (const int declining : {0, 2}) {
+    const auto expose = [declining](World& world) {
+      if (world.rank() == declining) world.fail_collective("out of memory");
+      world.expose(nullptr, 0);
+    };
+    EXPECT_THAT(errors_of(worlds, expose),
+                Each(HasSubstr("on rank " + std::to_string(declining) + ": out of memory")));
+  }
+  on_every_rank(worlds, [](World& world) {
+    std::uint64_t word = 0;
+    EXPECT_EQ(world.expose(&word, sizeof(word)).remote(2).size(), sizeof(word));
+  });
+}
+
 TEST(Windows, GrantOnlyTheAccessAskedFor) {
   std::vector<World> worlds = make_worlds(2);
   on_every_rank(worlds, [](World& world) {
