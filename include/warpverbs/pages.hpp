@@ -89,7 +89,8 @@ class QueueGroup {
   explicit QueueGroup(std::span<Queue* const> queues);
 
   /// From a CPU thread, with the indices in host memory. It blocks until the pages and the signal
-  /// have landed. A bad operation or index sends nothing, and fails no queue.
+  /// have landed. A bad operation or index sends nothing, and fails no queue. After `interrupted`,
+  /// some pages may still be on their way, until `wait_all` on each queue.
   Status transfer(const PageOperation& operation) const noexcept;
 
   /// The set-up for transfers on streams, which the first of them otherwise does. Like
@@ -103,6 +104,7 @@ class QueueGroup {
   void transfer(CudaStream stream, const PageOperation& operation) const;
 
   /// The same two for one registered `op::write` or `op::read`, of which each queue takes a share.
+  /// It may be longer than `kMaxMessageSize`.
   Status transfer(const Operation& operation) const noexcept;
   void transfer(CudaStream stream, const Operation& operation) const;
 

@@ -36,21 +36,28 @@ Status finish(Queue& queue, Ticket ticket) {
   return status;
 }
 
-Status check_whole(const Operation& operation) {
-  return operation.is_inline ? Status::invalid_argument : operation.check();
-}
+/// A write or read of any length, as pages.
+struct Whole {
+  explicit Whole(const Operation& operation) {
+    const std::uint64_t full =
+        operation.size() > kMaxMessageSize ? operation.size() / kMaxMessageSize : 0;
+    const PageIndices pages = PageIndices::first(full);
+    head = {operation.kind, operation.local, operation.remote, pages, pages, kMaxMessageSize, {}};
+    Operation rest = operation;
+    rest.local = operation.local.subspan(full * kMaxMessageSize);
+    rest.remote = operation.remote.subspan(full * kMaxMessageSize);
+    const PageIndices page = PageIndices::first(rest.size() == 0 ? 0 : 1);
+    const std::uint64_t size = std::max<std::uint64_t>(rest.size(), 1);
+    tail = {rest.kind, rest.local, rest.remote, page, page, size, rest.extras};
+    status = rest.is_inline ? Status::invalid_argument : rest.check();
+    if (status == Status::ok) status = tail.check();
+  }
+  bool has_head() const { return head.local_pages.size() != 0; }
 
-/// One page, or none if it is empty.
-PageOperation as_page(const Operation& operation) {
-  const PageIndices page = PageIndices::first(operation.size() == 0 ? 0 : 1);
-  return {operation.kind,
-          operation.local,
-          operation.remote,
-          page,
-          page,
-          std::max<std::uint64_t>(operation.size(), 1),
-          operation.extras};
-}
+  PageOperation head;  ///< Pages of the longest size, if one would not do.
+  PageOperation tail;  ///< One page or none, and the signal.
+  Status status = Status::ok;
+};
 
 void require_good(Status status) {
   if (status == Status::ok) return;
@@ -113,13 +120,17 @@ Status QueueGroup::transfer(const PageOperation& operation) const noexcept {
 }
 
 Status QueueGroup::transfer(const Operation& operation) const noexcept {
-  const Status status = check_whole(operation);
-  return status == Status::ok ? transfer(as_page(operation)) : status;
+  const Whole whole(operation);
+  Status status = whole.status;
+  if (status == Status::ok && whole.has_head()) status = transfer(whole.head);
+  return status == Status::ok ? transfer(whole.tail) : status;
 }
 
 void QueueGroup::transfer(CudaStream stream, const Operation& operation) const {
-  require_good(check_whole(operation));
-  transfer(stream, as_page(operation));
+  const Whole whole(operation);
+  require_good(whole.status);
+  if (whole.has_head()) transfer(stream, whole.head);
+  transfer(stream, whole.tail);
 }
 
 void QueueGroup::wait(CudaStream stream, Signal signal, std::uint64_t value,
