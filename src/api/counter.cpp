@@ -25,7 +25,7 @@ api::CounterState::CounterState(std::shared_ptr<NicState> owner, const CounterOp
 api::CounterState& api::require_pinned(CounterState* counter, const NicState* user) {
   if (counter == nullptr) base::fail("this Counter is empty or moved from");
   if (counter->options.memory != MemoryKind::pinned) {
-    base::fail("streams and kernels need a counter made with MemoryKind::pinned");
+    base::fail("streams and kernels need a counter whose memory is pinned");
   }
   if (user != nullptr && counter->nic.get() != user) {
     base::fail("this counter belongs to another NIC; make one with this NIC's create_counter");
@@ -36,7 +36,7 @@ api::CounterState& api::require_pinned(CounterState* counter, const NicState* us
 Counter Nic::create_counter(const CounterOptions& options) {
   state().require_domain(options.domain);
   if (options.memory != MemoryKind::host && options.memory != MemoryKind::pinned) {
-    base::fail("the NIC reads a counter itself, so use MemoryKind::host or MemoryKind::pinned");
+    base::fail("the NIC reads a counter itself, so its memory must be host or pinned");
   }
   Counter counter;
   counter.state_.reset(new api::CounterState(state_, options));

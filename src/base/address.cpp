@@ -26,8 +26,8 @@ void check_range(std::string_view field, std::uint32_t value, std::uint32_t leas
 // The text is not quoted, since it is a secret and messages reach logs.
 [[noreturn]] void fail_to_parse() {
   base::fail(
-      "this is not a queue address, or it was cut short or changed. Pass the whole line that the "
-      "peer's Address::to_string gave; it starts with \"{}/\".",
+      "this is not a queue address, or it was cut short or changed. Pass the whole text of the "
+      "peer's address; it starts with \"{}/\".",
       kVersion);
 }
 

@@ -356,8 +356,8 @@ TEST_P(Triggers, BadArgumentsAreRefusedAndChangeNothing) {
   EXPECT_EQ(empty.wait(0), Status::closed);
 
   const auto names = [](const char* cause) { return ThrowsMessage<Error>(HasSubstr(cause)); };
-  EXPECT_THAT([&] { a.nic.create_counter({MemoryKind::gpu}); }, names("MemoryKind::host or"));
-  EXPECT_THAT([&] { own.device(); }, names("MemoryKind::pinned"));
+  EXPECT_THAT([&] { a.nic.create_counter({MemoryKind::gpu}); }, names("host or pinned"));
+  EXPECT_THAT([&] { own.device(); }, names("is pinned"));
   EXPECT_THAT([&] { a.queue.watch(foreign); }, names("another NIC"));
   EXPECT_THAT([&] { Sequence(a.nic).add(empty); }, names("empty"));
   defer(a.queue, good, {.completion = &own});
