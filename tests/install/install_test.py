@@ -90,9 +90,9 @@ class Project(Installed):
             run("pkg-config", "--cflags", "--libs", "warpverbs", PKG_CONFIG_PATH=path)
         )
         hello = self.folder / "hello"
+        flags += ["-Xlinker", f"-rpath={self.libraries}"]
         run(CACHE["CMAKE_CXX_COMPILER"], "-std=c++20", f"{hello}.cpp", "-o", hello, *flags)
-        said = run(hello, LD_LIBRARY_PATH=str(self.libraries))
-        self.assertEqual(said, "rank 0 got: hello from rank 0\n")
+        self.assertEqual(run(hello), "rank 0 got: hello from rank 0\n")
 
     def test_a_c_program_links_the_mpi_component_and_no_other(self):
         (self.folder / "CMakeLists.txt").write_text(MPI_PROJECT)
