@@ -3,10 +3,10 @@
 usage: calls.py PYTHON_CALLS
 
 PYTHON_CALLS is the program that a build with -DWARPVERBS_PYTHON=ON puts in bin. The two take turns
-at batches of 64-byte operations on a queue to itself, a cached file and a capture, and the table has
-the medians. Calls on GPU memory and on a stream are measured if PyTorch has a GPU. A post of GPU
-memory from the host is timed both ways: "at once", as C++ posts, and after the stream, where C++
-has to ask CUDA itself.
+at batches of 64-byte operations on a queue to itself, a cached file and a capture, and the table
+has the medians. Calls on GPU memory and on a stream are measured if PyTorch has a GPU. A post of
+GPU memory from the host is timed both ways: "at once", as C++ posts, and after the stream, where
+C++ has to ask CUDA itself.
 """
 
 import importlib.util
@@ -100,7 +100,10 @@ class Calls:
         region = self.world.nic.register(torch.zeros(2 * SIZE, dtype=torch.uint8, device="cuda"))
         source, to, tensor = region.span(0, SIZE), region.remote().span(SIZE), region.array[:SIZE]
         page, rows = torch.zeros(1, dtype=torch.int64, device="cuda"), tensor.view(1, SIZE)
-        numbers, others = tensor.view(torch.int64), itertools.cycle([page.clone() for _ in range(64)])
+        numbers, others = (
+            tensor.view(torch.int64),
+            itertools.cycle([page.clone() for _ in range(64)]),
+        )
         collectives, sequence = wv.Collectives(self.world), wv.Sequence(self.world.nic)
         sequence.on(queue).write(to, source)
         torch.cuda.synchronize()
@@ -122,8 +125,14 @@ class Calls:
                 "stream_pages",
                 lambda: group.write_pages(to, next(others), rows, next(others)),
             ),
-            "a group's wait on a stream": ("stream_group_wait", lambda: group.wait_signal(source, 0)),
-            "all_reduce on a stream": ("stream_all_reduce", lambda: collectives.all_reduce(numbers)),
+            "a group's wait on a stream": (
+                "stream_group_wait",
+                lambda: group.wait_signal(source, 0),
+            ),
+            "all_reduce on a stream": (
+                "stream_all_reduce",
+                lambda: collectives.all_reduce(numbers),
+            ),
             "file read on a stream": ("stream_file_read", lambda: stream_file.read(tensor)),
         }
         self.endings += [current.wait_all, current.synchronize, collectives.check]

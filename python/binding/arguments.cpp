@@ -63,14 +63,12 @@ void require_good(const Operation& operation) {
   }
   const Status status = operation.check();
   if (status == Status::ok) return;
-  const std::string size = std::to_string(operation.size());
   if (status == Status::too_large) {
-    raise_value("one operation moves at most 2 GiB, not " + size + " bytes; split it");
+    raise_value("one operation moves at most 2 GiB, not " + std::to_string(operation.size()) +
+                " bytes; split it, or use a QueueGroup");
   }
   if (status != Status::out_of_range) raise_value("a signal needs then_add or then_set");
-  const bool writes = operation.kind == OperationKind::write;
-  raise_value("out of bounds: " + size + " bytes do not fit in a target of " +
-              std::to_string(writes ? operation.remote.size() : operation.local.size()));
+  raise_too_short(operation);
 }
 
 }  // namespace
@@ -89,6 +87,13 @@ const RemoteSpan& remote_from(nb::handle value, const char* name) {
   const auto* span = instance_of<RemoteSpan>(value);
   if (span == nullptr) raise_type(name, "a RemoteSpan, such as window.remote(rank)", value);
   return *span;
+}
+
+void raise_too_short(const Operation& operation) {
+  const bool writes = operation.kind == OperationKind::write;
+  raise_value("out of bounds: " + std::to_string(operation.size()) +
+              " bytes do not fit in a target of " +
+              std::to_string(writes ? operation.remote.size() : operation.local.size()));
 }
 
 Extras signal_from(nb::handle then_add, nb::handle then_set) {
@@ -114,6 +119,18 @@ const Memory& memory_from(Call& call, nb::handle value, const Handle& nic, Role 
   return *memory;
 }
 
+Memory span_from(Call& call, nb::handle value, const Handle& nic, Role role) {
+  if (instance_of<Memory>(value) != nullptr) return memory_from(call, value, nic, role);
+  std::optional<Memory> found = look_up(static_cast<NicObject&>(*nic), value, role);
+  if (!found) {
+    static constinit PackageFunction span_of("warpverbs._memory", "span_of");
+    found = nb::cast<Memory>(
+        span_of.get()(std::static_pointer_cast<NicObject>(nic), value, role == Role::target));
+  }
+  use_memory(call, *found, nic, role);
+  return std::move(*found);
+}
+
 Signal signal_in(const Memory& memory) {
   require_word(memory.span.address(), memory.span.size(), "a signal");
   return Signal(memory.span);
@@ -129,7 +146,7 @@ bool Local::take_one(Call& call, nb::handle value, const Handle& nic, Role role)
   }
   const auto* memory = instance_of<Memory>(value);
   if (memory == nullptr) {
-    found_ = look_up(static_cast<NicObject&>(*nic), value, role == Role::source);
+    found_ = look_up(static_cast<NicObject&>(*nic), value, role);
     if (!found_) return false;
     memory = &*found_;
   }

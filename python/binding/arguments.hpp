@@ -35,13 +35,15 @@ inline Kind kind_of(const nb::tuple& step) { return Kind{nb::cast<std::uint8_t>(
 
 std::uint64_t count_from(nb::handle value, const char* name, std::uint64_t most = UINT64_MAX);
 const RemoteSpan& remote_from(nb::handle value, const char* name);
+/// Raises a `ValueError` for an operation whose target is too short.
+[[noreturn]] void raise_too_short(const Operation& operation);
 /// From `then_add` and `then_set`.
 Extras signal_from(nb::handle then_add, nb::handle then_set);
 
-enum class Role : std::uint8_t { source, target };
-
 /// It must be of that NIC. The call uses its owner.
 const Memory& memory_from(Call& call, nb::handle value, const Handle& nic, Role role);
+/// The same, from a span or a registered array.
+Memory span_from(Call& call, nb::handle value, const Handle& nic, Role role);
 Signal signal_in(const Memory& memory);
 
 /// The local side of a step: nothing, a span or array, a list of those, or a short source that is

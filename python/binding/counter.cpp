@@ -1,6 +1,8 @@
 // Counters, and the work that waits for them.
 #include <nanobind/stl/shared_ptr.h>
 
+#include <string>
+
 #include "arguments.hpp"
 #include "warpverbs/device_counter.hpp"
 
@@ -65,7 +67,13 @@ void bind_counter(nb::module_& module) {
             const Counter& counter = call.use(self).counter;
             const std::uint64_t wanted = count_from(threshold, "threshold");
             const Timeout limit = timeout_from(timeout);
-            call.require(call.run([&] { return counter.wait(wanted, limit); }));
+            const Status status = call.run([&] { return counter.wait(wanted, limit); });
+            if (status == Status::timeout && counter.status() == Status::ok) {
+              raise_status("timeout", "timeout: the counter is at " +
+                                          std::to_string(counter.value()) +
+                                          ", and has not reached " + std::to_string(wanted));
+            }
+            call.require(status);
           },
           nb::arg(), nb::arg().none())
       .def("watch_from",

@@ -106,6 +106,17 @@ void bind_remote_span(nb::module_& module) {
            "A part of it. Both numbers count bytes.")
       .def("__bytes__", &remote_to_bytes)
       .def_static("from_bytes", &remote_from_bytes, "data"_a, "Reads what `bytes(span)` gave.")
+      .def(
+          "__eq__",
+          [](const RemoteSpan& self, const RemoteSpan& other) {
+            return self.address() == other.address() && self.size() == other.size() &&
+                   self.key() == other.key();
+          },
+          nb::is_operator())
+      .def("__hash__",
+           [](const RemoteSpan& self) {
+             return nb::hash(nb::make_tuple(self.address(), self.size(), self.key()));
+           })
       .def("__getstate__", &remote_to_bytes)
       .def("__setstate__",
            [](RemoteSpan* self, const nb::bytes& bytes) {
@@ -120,11 +131,19 @@ void bind_remote_span(nb::module_& module) {
       });
 }
 
+Handle keep_alive(nb::object array) {
+  return adopt(std::make_shared<RegionObject>(nullptr, std::move(array)));
+}
+
 }  // namespace
 
-Memory keep(std::uint64_t address, std::uint64_t size, nb::object array) {
-  return {Span(address, size, 0, MemoryKind::host), RemoteSpan().subspan(1),
-          adopt(std::make_shared<RegionObject>(nullptr, std::move(array)))};
+Handle Keeper::keep(const View& view) {
+  constexpr std::uint64_t kShort = 1U << 20;
+  if (view.size > kShort) return keep_alive(view.owner);
+  if (!latest_ || !static_cast<RegionObject&>(*latest_).array.is(view.owner)) {
+    latest_ = keep_alive(view.owner);
+  }
+  return latest_;
 }
 
 Memory borrow_pinned(Call& call, int gpu, std::size_t size) {
@@ -133,10 +152,10 @@ Memory borrow_pinned(Call& call, int gpu, std::size_t size) {
   const std::size_t room = std::bit_ceil(std::max<std::size_t>(size, 4096));
   const auto found = spare.extract(room);
   auto* block = new Block(room, found ? found.mapped() : allocate_pinned(call, gpu, room));
-  return keep(reinterpret_cast<std::uint64_t>(block->second), size,
-              nb::capsule(block, [](void* unused) noexcept {
-                spare.insert(*std::unique_ptr<Block>(static_cast<Block*>(unused)));
-              }));
+  return {Span(reinterpret_cast<std::uint64_t>(block->second), size, 0, MemoryKind::host),
+          RemoteSpan().subspan(1), keep_alive(nb::capsule(block, [](void* unused) noexcept {
+            spare.insert(*std::unique_ptr<Block>(static_cast<Block*>(unused)));
+          }))};
 }
 
 void RegionObject::forget() {
@@ -193,7 +212,6 @@ void bind_memory(nb::module_& module) {
 
   module.def("describe_buffer", &describe_buffer, nb::arg().none());
   module.def("describe_dlpack", &describe_dlpack);
-  module.def("keep", &keep);
   module.def("copy_of", [](std::uint64_t address, std::size_t size) {
     return nb::bytes(Span(address, size, 0, MemoryKind::host).data(), size);
   });

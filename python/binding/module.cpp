@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   bind_resources(module);
   bind_streams(module);
   bind_settings(module);
+  bind_arrays(module);
   bind_memory(module);
   bind_nic(module);
   bind_lookup(module);

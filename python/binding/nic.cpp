@@ -17,7 +17,9 @@ QueueOptions queue_options_from(const nb::tuple& fields) {
   const auto small = [&fields](Py_ssize_t index, const char* name, std::uint32_t most) {
     return static_cast<std::uint32_t>(count_from(field(fields, index), name, most));
   };
-  return {.depth = small(0, "depth", kMaxQueueDepth),
+  const std::uint32_t depth = small(0, "depth", kMaxQueueDepth);
+  if (depth == 0) raise(PyExc_ValueError, "depth must be 1 or more");
+  return {.depth = depth,
           .receive_depth = small(1, "receive_depth", kMaxQueueDepth),
           .domain = {small(5, "domain", UINT32_MAX)},
           .timeout = timeout_from(field(fields, 2)),
@@ -173,6 +175,13 @@ void bind_nic(nb::module_& module) {
              Call call;
              World& world = call.use(self).world.value();
              call.run([&world] { world.barrier(); });
+           })
+      .def("fail_collective",
+           [](NicObject& self, const nb::bytes& reason) {
+             Call call;
+             World& world = call.use(self).world.value();
+             const std::string_view text(reason.c_str(), reason.size());
+             call.run([&] { world.fail_collective(text); });
            })
       .def("all_gather", &all_gather);
 }

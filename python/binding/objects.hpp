@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "arrays.hpp"
 #include "resource.hpp"
 #include "warpverbs/warpverbs.hpp"
 
@@ -71,6 +72,8 @@ class Loans {
   void lend(std::uint64_t ticket, const Handle& region, std::uint64_t depth);
   void complete(std::uint64_t ticket);
   std::uint64_t last_ticket() const { return by_ticket_.empty() ? 0 : by_ticket_.back().first; }
+  /// Zero if there is none.
+  std::uint64_t last_ticket_of(const Resource::Chosen& regions) const;
 
   /// For work without such a ticket.
   void lend(const Handle& resource);
@@ -93,11 +96,16 @@ struct QueueObject final : Resource {
   void shut() noexcept override { queue.close(); }
   void free() noexcept override { queue = {}; }
   void forget() override { sends = receives = for_good = {}; }
+  bool is_working_on(const Chosen& chosen) override {
+    const std::uint64_t last = sends.last_ticket_of(chosen);
+    return last != 0 && (is_closed() || queue.poll(Ticket{last}) == Status::pending);
+  }
 
   Queue queue;
   std::uint32_t depth;
   std::uint32_t receive_depth;
   bool waits_for_stream = true;
+  bool has_stray_pages = false;  ///< Of a transfer that was interrupted.
   Loans sends;
   Loans receives;
   Loans for_good;  ///< Of work whose end is not seen here.
@@ -113,16 +121,21 @@ struct CounterObject final : Resource {
   Counter counter;
 };
 
-/// Keeps an array alive without registering it.
-Memory keep(std::uint64_t address, std::uint64_t size, nb::object array);
+/// Keeps arrays that are not registered alive for a stream. Letting one go costs the stream an
+/// event, so the latest stays if it is short, and a loop over it costs none.
+class Keeper {
+ public:
+  Handle keep(const View& view);
+
+ private:
+  Handle latest_;
+};
+
 /// Pinned memory, from blocks of a power of two that are used again.
 Memory borrow_pinned(Call& call, int gpu, std::size_t size);
 
-/// The span of a plain array of a common type, if it lies in a region. It runs no Python code of
-/// the package's, and refuses nothing.
-std::optional<Memory> look_up(NicObject& nic, nb::handle array, bool may_be_read_only);
-/// Likewise a copy of such an array, if it is short and in host memory; or else None.
-nb::object inline_copy(nb::handle array);
+/// The span of a plain array of a common type, if it lies in a region. It refuses nothing.
+std::optional<Memory> look_up(NicObject& nic, nb::handle array, Role role);
 
 void bind_memory(nb::module_& module);
 void bind_lookup(nb::module_& module);

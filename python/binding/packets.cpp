@@ -48,11 +48,11 @@ PacketPortOptions port_options_from(const nb::dict& given) {
   options.outgoing = nb::cast<bool>(given["outgoing"]);
   number("packet_limit", options.packet_limit);
   number("receive_depth", options.receive_depth);
-  number("receive_bytes", options.receive_buffer);
-  number("source_bytes", options.source_buffer);
+  number("receive_buffer", options.receive_buffer);
+  number("source_buffer", options.source_buffer);
   number("send_queues", options.send_queues);
   number("send_depth", options.send_depth);
-  number("send_bytes", options.send_size);
+  number("send_size", options.send_size);
   return options;
 }
 
@@ -83,6 +83,7 @@ nb::list receive_packets(PortObject& self, nb::handle queue, nb::handle count, n
     batch = receiver.receive_some(Thread(), most, slice);
     return batch.status() != Status::timeout;
   });
+  if (batch.status() == Status::timeout) raise_status("timeout", "timeout: no packet has come");
   if (batch.status() != Status::closed) call.require(batch.status());
   nb::list packets;
   for (std::uint32_t index = 0; index < batch.size(); ++index) {
@@ -110,6 +111,7 @@ void send_frame(PortObject& self, nb::handle queue, nb::handle frame, nb::handle
         flushes ? sender.flush(Thread(), slice) : sender.send(Thread(), data, size, due, slice);
     return status != Status::timeout;
   });
+  if (status == Status::timeout) raise_status("timeout", "timeout: earlier frames have not left");
   if (status == Status::closed) raise_status("closed", "this PacketPort has stopped");
   if (status == Status::too_large || status == Status::invalid_argument) {
     raise(PyExc_ValueError, "a frame has from 1 to " + std::to_string(self.port->info().send_size) +

@@ -170,6 +170,14 @@ void Loans::complete(std::uint64_t ticket) {
   while (!by_ticket_.empty() && by_ticket_.front().first <= ticket) by_ticket_.pop_front();
 }
 
+std::uint64_t Loans::last_ticket_of(const Resource::Chosen& regions) const {
+  std::uint64_t last = 0;
+  for (const auto& [ticket, region] : by_ticket_) {
+    if (regions(region.get())) last = std::max(last, ticket);
+  }
+  return last;
+}
+
 void Loans::lend(const Handle& resource) {
   if (!untracked_.insert(resource).second || untracked_.size() < next_pruning_) return;
   std::erase_if(untracked_, [](const Handle& other) { return other->is_closed(); });
@@ -201,6 +209,15 @@ void bind_queue(nb::module_& module) {
              Queue& queue = call.use(self).queue;
              return bytes_of(call.run([&queue] { return queue.device(); }));
            })
+      .def(
+          "why_not_mapped",
+          [](QueueObject& self, nb::handle span) {
+            Call call;
+            const Queue& queue = call.use(self).queue;
+            const RemoteSpan& remote = remote_from(span, "the peer's memory");
+            return call.run([&] { return queue.why_not_mapped(remote); });
+          },
+          nb::arg().none())
       .def("info", &queue_info)
       .def("counters", &queue_counters);
 }

@@ -79,12 +79,18 @@ class Registry {
 
   /// Closes those that are `chosen`, and their children. It waits for their work and their peers
   /// for `patience` seconds at most, and an interruption makes it hurry.
-  void close(const std::function<bool(const Resource*)>& chosen, double patience) {
+  void close(const Resource::Chosen& chosen, double patience) {
+    const auto works_on_them = [&chosen](const std::shared_ptr<Resource>& other) {
+      return !other->stopped_.load() && other->is_working_on(chosen);
+    };
     Owned family;
+    Owned users;
     for (const auto& [key, resource] : all_) {
       if (chosen(key) || chosen(resource->parent_.get())) {
         resource->closed_.store(true);
         family.push_back(resource);
+      } else if (works_on_them(resource)) {
+        users.push_back(resource);
       }
     }
     const auto all = [&family](auto test) {
@@ -100,6 +106,7 @@ class Registry {
     if (!nested) {
       call.wait_until(calls_ended, std::max(patience, kPatienceInHurry));
       call.wait_until(gpu_is_done, patience);
+      call.wait_until([&] { return std::ranges::none_of(users, works_on_them); }, patience);
     }
     for (const auto& resource : family) make_due(resource);
     if (nested) return;
@@ -212,7 +219,10 @@ class Registry {
   static void run(Job& job) noexcept {
     const Interruption interruption(
         [](void* self) noexcept { return static_cast<Job*>(self)->hurry.load(); }, &job);
-    for (const auto& resource : job.resources) job.frees ? resource->free() : resource->shut();
+    for (const auto& resource : job.resources) {
+      job.frees ? resource->free() : resource->shut();
+      resource->stopped_.store(true);
+    }
     job.done.store(true);
   }
 

@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -27,6 +28,7 @@ class Resource {
   /// The order in which a NIC's resources are shut: a world serves its peers to the last, and
   /// operations finish before their memory goes.
   enum class Stage : std::uint8_t { world, queue, memory };
+  using Chosen = std::function<bool(const Resource*)>;
 
   Resource(const char* name, Stage stage, Handle parent)
       : name_(name), stage_(stage), parent_(std::move(parent)) {}
@@ -56,6 +58,9 @@ class Resource {
   virtual bool is_quick() const { return false; }
   /// Lets go of Python objects and handles, after `free`.
   virtual void forget() {}
+  /// Whether closing those would cut its posted work short. Once it is closed itself, `shut` may be
+  /// running, so it must not ask the library.
+  virtual bool is_working_on(const Chosen& /*chosen*/) { return false; }
 
   static inline std::uint32_t generation = 0;  ///< Rises in the child of a fork.
 
@@ -65,6 +70,7 @@ class Resource {
   std::weak_ptr<Resource> handle_;
   const std::uint32_t generation_ = generation;
   std::atomic<bool> closed_{false};
+  std::atomic<bool> stopped_{false};  ///< As soon as `shut` returns.
   StreamUses streams_;
   std::uint32_t calls_ = 0;
   std::uint32_t claims_ = 0;

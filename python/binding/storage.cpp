@@ -2,10 +2,11 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
+#include <set>
 #include <string>
 
-#include "arguments.hpp"
-#include "warpverbs/storage.hpp"
+#include "files.hpp"
 #include "warpverbs/storage_device.hpp"
 
 namespace wv::python {
@@ -18,40 +19,51 @@ struct StorageObject final : Resource {
   std::optional<Storage> storage;
 };
 
-struct FileObject final : Resource {
-  FileObject(Handle storage, File made)
-      : Resource("File", Stage::memory, std::move(storage)), file(std::move(made)) {}
-  void free() noexcept override { file.reset(); }
-
-  std::optional<File> file;
-};
-
 struct BatchObject final : Resource {
   BatchObject(Handle storage, nb::object kept)
       : Resource("IoBatch", Stage::queue, std::move(storage)), arrays(std::move(kept)) {}
-  void shut() noexcept override { batch.reset(); }
+
+  /// Destroying a batch drops the requests that have not begun, so it waits until it is hurried.
+  void shut() noexcept override {
+    if (!batch) return;
+    while (batch->wait(Timeout::seconds(0.02)) == IoStatus::pending &&
+           !Interruption::is_requested()) {
+    }
+    if (!has_ended && !is_private) {
+      unseen_failures =
+          std::ranges::count_if(writes, [this](std::size_t at) { return !batch->result(at).ok(); });
+    }
+    batch.reset();
+  }
   bool is_quick() const override { return has_ended && !parent()->is_closed(); }
-  void forget() override { const nb::object dropped = std::move(arrays); }
+  bool is_working_on(const Chosen& chosen) override {
+    return std::ranges::any_of(files, chosen, &Handle::get) &&
+           (is_closed() || batch->wait(Timeout::seconds(0)) == IoStatus::pending);
+  }
+  void forget() override {
+    const nb::object dropped = std::move(arrays);
+    const std::vector<Handle> released = std::move(files);
+    if (unseen_failures == 0) return;
+    const std::string text = std::to_string(unseen_failures) + " of an IoBatch's " +
+                             std::to_string(writes.size()) +
+                             " writes failed or were cut short; call its wait() to learn why";
+    if (PyErr_WarnEx(PyExc_RuntimeWarning, text.c_str(), 1) != 0) PyErr_WriteUnraisable(nullptr);
+  }
 
   std::optional<IoBatch> batch;
   nb::object arrays;
+  std::vector<Handle> files;  ///< Empty until there is a batch.
+  std::vector<std::size_t> writes;
+  std::ptrdiff_t unseen_failures = 0;
   bool has_ended = false;
+  bool is_private = false;  ///< To a call that blocks.
 };
 
-void require_done(const IoResult& result, const std::string& which = "") {
-  if (result.ok()) return;
-  const std::string code = result.code == 0 ? "" : ", code " + std::to_string(result.code);
-  raise_status(to_string(result.status), which + to_string(result.status) + " after " +
-                                             std::to_string(result.bytes) + " bytes" + code + ": " +
-                                             describe(result.status));
-}
-
-/// From (kind, address, nbytes, offset).
-IoRequest request_from(const File& file, const nb::tuple& fields) {
-  return {&file, IoKind{nb::cast<std::uint8_t>(field(fields, 0))},
-          detail::at_address(nb::cast<std::uint64_t>(field(fields, 1))),
-          count_from(field(fields, 2), "a request's size", kMaxIoSize),
-          count_from(field(fields, 3), "offset", kMaxIoOffset)};
+/// Waits for the GPU work that may still be preparing arrays there.
+void settle(Call& call, int gpu) {
+  if (gpu < 0) return;
+  const nb::tuple stream = current_stream(gpu);
+  synchronize(call, Stream(stream));
 }
 
 std::shared_ptr<StorageObject> open_storage(nb::handle threads, nb::handle piece,
@@ -59,7 +71,7 @@ std::shared_ptr<StorageObject> open_storage(nb::handle threads, nb::handle piece
   sweep();
   const StorageOptions options{
       static_cast<std::uint32_t>(count_from(threads, "threads", kMaxStorageThreads)),
-      static_cast<std::uint32_t>(count_from(piece, "piece_bytes", UINT32_MAX)),
+      static_cast<std::uint32_t>(count_from(piece, "piece_size", UINT32_MAX)),
       settings_from(changes)};
   const auto made = std::make_shared<StorageObject>();
   Call().run([&] { made->storage.emplace(options); });
@@ -73,26 +85,38 @@ std::shared_ptr<FileObject> make_file(StorageObject& self, const Open& open) {
   return adopt(std::make_shared<FileObject>(self.handle(), std::move(file)));
 }
 
-/// Each of `requests` is (file, request). They are under way for as long as `arrays` is kept.
-std::shared_ptr<BatchObject> submit(StorageObject& self, const nb::list& requests,
-                                    nb::object arrays) {
+/// Each of `requests` is (file, kind, array, offset).
+std::shared_ptr<BatchObject> submit(StorageObject& self, const nb::list& requests) {
   sweep();
   std::vector<Handle> files;
   std::vector<IoRequest> entries;
+  std::vector<std::size_t> writes;
+  std::set<int> gpus;
+  nb::list arrays;
   Call call;
   call.use(self);
   for (const nb::handle each : requests) {
-    auto& file = nb::cast<FileObject&>(each[0]);
+    const auto fields = nb::cast<nb::tuple>(each);
+    const IoKind kind{nb::cast<std::uint8_t>(field(fields, 1))};
+    const View view = hold_for(kind, field(fields, 2));
+    const std::uint64_t offset = offset_from(field(fields, 3));
+    auto& file = nb::cast<FileObject&>(field(fields, 0));
     file.require_open();
     if (file.parent().get() != &self) raise(PyExc_ValueError, "a file belongs to another Storage");
     if (files.empty() || files.back().get() != &file) files.push_back(file.handle());
-    entries.push_back(request_from(*file.file, nb::cast<nb::tuple>(each[1])));
+    if (kind == IoKind::write) writes.push_back(entries.size());
+    entries.push_back({&*file.file, kind, view.data(), view.size, offset});
+    arrays.append(view.owner);
+    gpus.insert(view.gpu);
   }
   call.use_all(files);
+  for (const int gpu : gpus) settle(call, gpu);
   auto made = adopt(std::make_shared<BatchObject>(self.handle(), std::move(arrays)));
+  made->writes = std::move(writes);
   Call inner;  // It ends before `made` can.
   inner.use(*made);
   inner.run([&] { made->batch = self.storage->submit(entries); });
+  made->files = files;
   return made;
 }
 
@@ -100,7 +124,8 @@ std::shared_ptr<BatchObject> submit(StorageObject& self, const nb::list& request
 bool wait_for_batch(BatchObject& self, double seconds, Resource* for_whom) {
   Call call;
   const IoBatch& batch = *call.use(self).batch;
-  if (for_whom != nullptr) call.use(*for_whom);
+  self.is_private = for_whom != nullptr;
+  if (self.is_private) call.use(*for_whom);
   IoStatus status = IoStatus::pending;
   self.has_ended = call.run_in_slices(
       seconds, [&](Timeout slice) { return (status = batch.wait(slice)) != IoStatus::pending; });
@@ -110,40 +135,26 @@ bool wait_for_batch(BatchObject& self, double seconds, Resource* for_whom) {
   return self.has_ended;
 }
 
-/// Returns the pinned memory that gets its result.
-Memory enqueue_request(FileObject& self, const nb::tuple& fields, const Memory* array,
-                       nb::handle timeout, const nb::tuple& on) {
+/// On this thread, where it cannot be interrupted. Returns false for an array that is too long.
+bool transfer_here(FileObject& self, std::uint8_t number, nb::handle array, nb::handle offset,
+                   std::uint64_t longest) {
+  const IoKind kind{number};
   Call call;
   const File& file = *call.use(self).file;
-  const IoRequest request = request_from(file, fields);
-  const Timeout limit = timeout_from(timeout);
-  const Stream stream(on);
-  Memory memory = borrow_pinned(call, stream.gpu, sizeof(IoResult));
-  IoResult* result = std::construct_at(memory.span.data<IoResult>());
-  keep_for(stream, {self.handle(), memory.owner, array != nullptr ? array->owner : memory.owner});
-  call.run([&] {
-    const StreamFile queue = file.on(stream.handle);
-    if (request.kind == IoKind::flush) return queue.flush(result, limit);
-    request.kind == IoKind::read
-        ? queue.read(request.memory, request.size, request.offset, result, limit)
-        : queue.write(request.memory, request.size, request.offset, result, limit);
-  });
-  return memory;
+  const View view = hold_for(kind, array);
+  const std::uint64_t start = offset_from(offset);
+  if (view.size > longest) return false;
+  settle(call, view.gpu);
+  require_done(call.run([&] {
+    return kind == IoKind::read ? file.read(view.data(), view.size, start)
+                                : file.write(view.data(), view.size, start);
+  }));
+  return true;
 }
 
 void bind_file(nb::module_& module) {
   nb::class_<FileObject, Resource>(module, "File")
-      .def("transfer",
-           [](FileObject& self, const nb::tuple& fields) {
-             Call call;
-             const File& file = *call.use(self).file;
-             const IoRequest request = request_from(file, fields);
-             require_done(call.run([&] {
-               return request.kind == IoKind::read
-                          ? file.read(request.memory, request.size, request.offset)
-                          : file.write(request.memory, request.size, request.offset);
-             }));
-           })
+      .def("transfer", &transfer_here, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg())
       .def("flush",
            [](FileObject& self) {
              Call call;
@@ -157,25 +168,19 @@ void bind_file(nb::module_& module) {
                                    to_string(info.route), to_string(info.gpu_route), info.reason,
                                    info.block_size, info.queues);
            })
-      .def("device",
-           [](FileObject& self) {
-             Call call;
-             const File& file = *call.use(self).file;
-             return bytes_of(call.run([&file] { return file.device(); }));
-           })
-      .def("enqueue", &enqueue_request, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+      .def("device", [](FileObject& self) {
+        Call call;
+        const File& file = *call.use(self).file;
+        return bytes_of(call.run([&file] { return file.device(); }));
+      });
 }
 
 }  // namespace
 
 void bind_storage(nb::module_& module) {
   module.def("open_storage", &open_storage);
-  module.def("io_status", [](const Memory& result, bool required) {
-    if (result.owner->is_inherited()) result.owner->require_open();  // Its memory is not mapped.
-    if (required) require_done(*result.span.data<IoResult>());
-    return to_string(result.span.data<IoResult>()->status);
-  });
   bind_file(module);
+  bind_stream_file(module);
   nb::class_<BatchObject, Resource>(module, "IoBatch")
       .def("wait", &wait_for_batch, nb::arg(), nb::arg().none());
   nb::class_<StorageObject, Resource>(module, "Storage")

@@ -186,23 +186,34 @@ Stream::Stream(const nb::tuple& fields)
       gpu(nb::cast<int>(fields[1])),
       owner(PyTuple_GetItem(fields.ptr(), 2)) {}
 
-/// PyTorch's is found without Python code, which would cost a quarter of what a call may add.
-nb::tuple current_stream(int gpu) {
+/// It goes without Python code, which would cost a quarter of what a call may add.
+std::uintptr_t pytorchs_stream(int gpu) {
   static constinit PackageFunction asker_for("warpverbs._streams", "asker_for");
-  static constinit PackageFunction cupy_stream("warpverbs._streams", "cupy_stream");
   Modules& known = modules();
-  if (const nb::object torch = known.find(known.torch_name)) {
-    const nb::object ask = torch.is(known.torch) ? known.ask : asker_for.get()(torch);
-    if (!ask.is_none()) {
-      known.ask = ask;
-      known.torch = torch;
-      const nb::object address = ask(gpu);
-      if (nb::cast<std::uintptr_t>(address) != 0) return nb::make_tuple(address, gpu, nb::none());
-    }
-  }
-  const nb::object cupy = known.find(known.cupy_name);
+  const nb::object torch = known.find(known.torch_name);
+  if (!torch) return 0;
+  const nb::object ask = torch.is(known.torch) ? known.ask : asker_for.get()(torch);
+  if (ask.is_none()) return 0;
+  known.ask = ask;
+  known.torch = torch;
+  return nb::cast<std::uintptr_t>(ask(gpu));
+}
+
+nb::tuple current_stream(int gpu) {
+  static constinit PackageFunction cupy_stream("warpverbs._streams", "cupy_stream");
+  const std::uintptr_t address = pytorchs_stream(gpu);
+  const nb::object cupy = address == 0 ? modules().find(modules().cupy_name) : nb::object();
   return cupy ? nb::cast<nb::tuple>(cupy_stream.get()(cupy, gpu))
-              : nb::make_tuple(0, gpu, nb::none());
+              : nb::make_tuple(address, gpu, nb::none());
+}
+
+nb::tuple stream_or_current(nb::handle given, int gpu) {
+  return given.is_none() ? current_stream(gpu) : nb::cast<nb::tuple>(given);
+}
+
+int gpu_of(std::uint64_t address) {
+  int gpu = -1;
+  return driver.pointer_attribute(&gpu, kPointerOrdinal, address) == 0 ? gpu : -1;
 }
 
 void StreamUses::note(const Stream& stream) {
@@ -308,10 +319,7 @@ void bind_streams(nb::module_& module) {
     int gpu = 0;  // Without a context yet, the library takes the first too.
     return driver.current_gpu(&gpu) == 0 ? gpu : 0;
   });
-  module.def("gpu_of", [](std::uint64_t address) {
-    int gpu = -1;
-    return driver.pointer_attribute(&gpu, kPointerOrdinal, address) == 0 ? gpu : -1;
-  });
+  module.def("gpu_of", &gpu_of);
 }
 
 }  // namespace wv::python

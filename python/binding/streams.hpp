@@ -26,6 +26,13 @@ struct Stream {
 
 /// The fields of the stream that a call without one follows.
 nanobind::tuple current_stream(int gpu);
+/// The same, unless some are `given`.
+nanobind::tuple stream_or_current(nanobind::handle given, int gpu);
+/// The address of its current one, or zero.
+std::uintptr_t pytorchs_stream(int gpu);
+
+/// -1 unless CUDA knows that memory.
+int gpu_of(std::uint64_t address);
 
 enum class Work : std::uint8_t { done, running, behind_capture };
 

@@ -26,6 +26,7 @@ from ._core import (
     ReceiveTicket,
     RemoteSpan,
     Span,
+    StreamRequest,
     Ticket,
     TimeoutError,
 )
@@ -37,7 +38,7 @@ from ._nic import Nic, NicInfo
 from ._packets import Packet, PacketPort, PacketPortInfo, PacketReceiver, PacketSender
 from ._queue import DeferredQueue, Queue, QueueInfo, QueueOptions
 from ._sequence import Sequence, Steps, StreamQueue
-from ._storage import File, FileInfo, IoBatch, Storage, StreamFile, StreamRequest
+from ._storage import File, FileInfo, IoBatch, Storage, StreamFile
 from ._world import World
 
 __version__ = _core.version

@@ -49,7 +49,21 @@ def view_of(array: Array) -> View:
     )
 
 
-def hold(array: Array) -> View:
+def describe(array: Array, holds: bool) -> tuple[int, int, bool, int, str, object]:
+    """The binding calls this for the arrays that it does not know. The fourth field is the GPU."""
+    view = _hold(array) if holds else view_of(array)
+    gpu = _gpu_of(view) if view.on_gpu and view.nbytes else -1
+    return view.address, view.nbytes, view.readonly, gpu, type_name(array), view.owner
+
+
+def bytes_of(data: Array) -> bytes:
+    if type(data) is bytes:
+        return data
+    refuse_objects(data)
+    return bytes(memoryview(data))
+
+
+def _hold(array: Array) -> View:
     """Like `view_of`, with an owner that also stops the memory from moving, where one can."""
     view = view_of(array)
     torch = sys.modules.get("torch")
@@ -76,17 +90,11 @@ def refuse_objects(array: Array) -> None:
         raise _holds_objects()
 
 
-def gpu_of(view: View) -> int:
+def _gpu_of(view: View) -> int:
     gpu = _core.gpu_of(view.address)
     if gpu < 0:
         raise ValueError(f"wrong device: CUDA does not know the memory at {view.address:#x}")
     return gpu
-
-
-def settle(view: View) -> None:
-    """Waits for the GPU work that may still be preparing the array."""
-    if view.on_gpu and view.nbytes:
-        _core.synchronize(_streams.current(gpu_of(view)))
 
 
 def type_name(array: Array) -> str:
@@ -141,7 +149,7 @@ def _of_cuda_interface(array: Array, interface: dict[str, Any]) -> View:
     address, readonly = interface["data"]
     view = View(address or 0, nbytes, readonly, True, array)
     if nbytes and (preparing := interface.get("stream")) is not None:
-        current = _streams.current(gpu_of(view))
+        current = _streams.current(_gpu_of(view))
         if preparing != (current[0] or _LEGACY_STREAM):
             _core.order_after(current, (preparing, current[1], None))
     return view

@@ -13,6 +13,7 @@ PATIENCE_AT_EXIT = 3.0
 PATIENCE_AFTER_EXCEPTION = 0.1
 
 Self = TypeVar("Self", bound="Closable")
+Kind = TypeVar("Kind", bound="Closable")
 
 
 class Closable:
@@ -49,6 +50,12 @@ class Closable:
             f"a {type(self).__name__} belongs to one process and cannot be pickled or copied; "
             "send its address, or a RemoteSpan"
         )
+
+
+def require(name: str, value: object, kind: type[Kind]) -> Kind:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
 
 
 def close_at_exit() -> None:

@@ -2,17 +2,14 @@
 
 from typing import Literal
 
-from . import _arrays, _core, _streams
+from . import _core, _streams
 from ._arrays import Array
-from ._closing import Closable
+from ._closing import Closable, require
 from ._kernels import DeviceHandle, device_handle
-from ._settings import Time
+from ._settings import Time, choose
 from ._world import World
 
-MAX_BYTES = 4096
-# Both are in the order of the library's enumerations.
-_TYPES = ("int32", "uint32", "float32", "int64", "uint64", "float64")
-_REDUCTIONS = ("sum", "min", "max")
+_REDUCTIONS = ("sum", "min", "max")  # In the order of the library's enumeration.
 
 
 class Collectives(Closable):
@@ -25,14 +22,13 @@ class Collectives(Closable):
     def __init__(
         self, world: World, memory: Literal["gpu", "host"] = "gpu", timeout: Time | None = None
     ) -> None:
-        if memory not in ("gpu", "host"):
-            raise ValueError(f'memory must be "gpu" or "host", not {memory!r}')
+        require("world", world, World)
+        choose("memory", memory, ("gpu", "host"))
         self._core = _core.make_collectives(world._core, memory == "gpu", timeout)
         self._gpu = world._core.gpu() if memory == "gpu" else -1
-        self._latest: tuple[Array, int, _core.Span] | None = None
 
     def barrier(self, *, stream: object = None, timeout: Time | None = None) -> None:
-        self._core.reduce(None, 0, 0, timeout, self._place(stream))
+        self._core.barrier(timeout, None if stream is None else self._given(stream))
 
     def all_reduce(
         self,
@@ -43,27 +39,8 @@ class Collectives(Closable):
         timeout: Time | None = None,
     ) -> None:
         """In place, on up to 4,096 bytes of 32- or 64-bit numbers, which need not be registered."""
-        if op not in _REDUCTIONS:
-            raise ValueError(f"op must be one of {', '.join(_REDUCTIONS)}, not {op!r}")
-        if (name := _arrays.type_name(array)) not in _TYPES:
-            raise TypeError(f"an all-reduce takes {', '.join(_TYPES)}, not {name}")
-        view = _arrays.view_of(array)
-        if view.readonly:
-            raise ValueError("the array is read-only, and an all-reduce works in place")
-        if view.nbytes > MAX_BYTES:
-            raise ValueError(f"an all-reduce takes at most {MAX_BYTES} bytes, not {view.nbytes}")
-        if view.address % (4 if name.endswith("32") else 8):
-            raise ValueError("the array must be aligned to the size of its elements")
-        place = self._place(stream)
-        if view.nbytes and (_arrays.gpu_of(view) if view.on_gpu else -1) != self._gpu:
-            where = f"GPU {self._gpu}" if place else "the host"
-            raise ValueError(f"wrong device: these collectives take arrays on {where}")
-        # A loop over one array then costs its stream no events.
-        latest = self._latest
-        if not latest or latest[0] is not array or (latest[1], latest[2].nbytes) != view[:2]:
-            latest = array, view.address, _core.keep(view.address, view.nbytes, view.owner)
-            self._latest = latest
-        self._core.reduce(latest[2], _TYPES.index(name), _REDUCTIONS.index(op), timeout, place)
+        place = None if stream is None else self._given(stream)
+        self._core.all_reduce(array, choose("op", op, _REDUCTIONS), timeout, place)
 
     def check(self) -> None:
         """Raises if a call has failed."""
@@ -73,12 +50,10 @@ class Collectives(Closable):
         """A `wv::DeviceCollectives`, as a kernel's argument."""
         return device_handle(self._core.device(), self._core)
 
-    def _place(self, stream: object) -> _streams.Stream | None:
-        if self._gpu >= 0:
-            return _streams.resolve(stream, self._gpu)
-        if stream is not None:
+    def _given(self, stream: object) -> _streams.Stream:
+        if self._gpu < 0:
             raise ValueError('collectives with memory="host" take no stream')
-        return None
+        return _streams.given(stream, self._gpu)
 
     def _resources(self) -> tuple[_core.Resource, ...]:
         return (self._core,)

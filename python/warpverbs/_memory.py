@@ -3,7 +3,9 @@
 import enum
 import operator
 
-from . import _arrays, _core
+import numpy
+
+from . import _arrays, _core, _streams
 from ._arrays import Array
 from ._closing import Closable
 from ._core import RemoteSpan, Span
@@ -13,6 +15,8 @@ MAX_INLINE_BYTES = 256
 
 Memory = Span | Array
 """A span, or an array or a contiguous view that lies in a region."""
+
+_Registration = tuple[int, int, object, int, int]
 
 
 class Access(enum.IntFlag):
@@ -75,27 +79,30 @@ class Window(Region):
         return whole.span(part.address - self.address, part.nbytes)
 
 
-def register(
-    nic: _core.Nic, array: Array, access: Access, domain: int, *, exposes: bool
-) -> tuple[Span, list[RemoteSpan]]:
+def registration(nic: _core.Nic, array: Array, access: Access, domain: int) -> _Registration:
+    """Checks and readies the arguments of the binding's `register`."""
     if not isinstance(access, int) or not Access.NONE <= access <= Access.ALL:
         raise ValueError(f"access must be made of Access flags, not {access!r}")
-    view = _arrays.hold(array)
-    if view.readonly and access & ~Access.REMOTE_READ:
+    address, nbytes, readonly, gpu, owner = _core.hold(array)
+    if readonly and access & ~Access.REMOTE_READ:
         raise ValueError("the array is read-only; register it with access=Access.REMOTE_READ")
-    if view.on_gpu and view.nbytes:
-        gpu, served = _arrays.gpu_of(view), nic.gpu()
-        if served not in (-1, gpu):
+    if gpu >= 0:
+        if (served := nic.gpu()) not in (-1, gpu):
             raise ValueError(f"wrong device: the array is on GPU {gpu}; the NIC serves {served}")
-    _arrays.settle(view)
-    return nic.register(view.address, view.nbytes, view.owner, int(access), domain, exposes)
+        _core.synchronize(_streams.current(gpu))
+    return address, nbytes, owner, int(access), domain_number(domain)
 
 
-def span_of(nic: _core.Nic, memory: Memory, *, writable: bool = False) -> Span:
+def domain_number(domain: int) -> int:
+    if not 0 <= operator.index(domain) < 1 << 32:
+        raise ValueError(f"domain must be 0, or what create_domain gave, not {domain}")
+    return operator.index(domain)
+
+
+def span_of(nic: _core.Nic, memory: Memory, writable: bool = False) -> Span:
     if isinstance(memory, Span):
         return memory
-    span = _core.look_up(nic, memory, not writable)
-    return span or _span_at(nic, _arrays.view_of(memory), writable=writable)
+    return _core.look_up(nic, memory, writable) or _span_at(nic, memory, writable=writable)
 
 
 def source_of(nic: _core.Nic, memory: Memory) -> object:
@@ -119,11 +126,15 @@ def target_of(nic: _core.Nic, memory: Memory | None) -> object:
         return memory
     if isinstance(memory, (list, tuple)):
         return tuple(span_of(nic, part, writable=True) for part in memory)
-    view = _arrays.view_of(memory)
-    return _span_at(nic, view, writable=True) if view.nbytes else None  # Or it has no address.
+    if not _arrays.view_of(memory).nbytes:  # It may have no address.
+        return None
+    return _span_at(nic, memory, writable=True)
 
 
-def _span_at(nic: _core.Nic, view: _arrays.View, *, writable: bool) -> Span:
+def _span_at(nic: _core.Nic, array: Array, *, writable: bool) -> Span:
+    if isinstance(array, numpy.generic):
+        raise ValueError("a NumPy scalar such as x[0] is a copy; give a view such as x[0:1]")
+    view = _arrays.view_of(array)
     if writable and view.readonly:
         raise ValueError("the array is read-only, so it cannot be a target")
     if (span := _core.find_region(nic, view.address, view.nbytes)) is None:

@@ -1,6 +1,6 @@
 """NICs."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from . import _core, _memory
 from ._arrays import Array
@@ -9,7 +9,7 @@ from ._counter import Counter
 from ._group import DEFAULT_SIZE, QueueGroup, make_group
 from ._memory import Access, Region
 from ._queue import Queue, QueueOptions, option_fields
-from ._settings import Setting, as_text
+from ._settings import Setting, as_text, choose
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -43,7 +43,9 @@ class Nic(Closable):
 
         For GPU memory it first waits for the current stream.
         """
-        span, _ = _memory.register(self._core, array, access, domain, exposes=False)
+        span, _ = self._core.register(
+            *_memory.registration(self._core, array, access, domain), False
+        )
         return Region(span, array)
 
     def create_queue(self, **options: "Unpack[QueueOptions]") -> Queue:
@@ -56,9 +58,12 @@ class Nic(Closable):
         """That many queues for paged transfers, not connected yet."""
         return make_group(self.create_queue, size, options)
 
-    def create_counter(self, *, pinned: bool = False, domain: int = 0) -> Counter:
+    def create_counter(
+        self, memory: Literal["host", "pinned"] = "host", *, domain: int = 0
+    ) -> Counter:
         """Streams and kernels can use only a pinned one."""
-        return Counter(_core.make_counter(self._core, pinned, domain))
+        pinned = choose("memory", memory, ("host", "pinned")) == 1
+        return Counter(_core.make_counter(self._core, pinned, _memory.domain_number(domain)))
 
     def create_domain(self) -> int:
         """A protection domain. A queue reaches only the regions of its own; the default is 0."""

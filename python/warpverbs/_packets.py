@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from . import _core
-from ._arrays import Array
+from ._arrays import Array, bytes_of
 from ._closing import Closable
 from ._kernels import DeviceHandle, device_handle
 from ._settings import Setting, Time, as_text, choose, path_bytes
@@ -29,7 +29,7 @@ class PacketPortInfo(NamedTuple):
     link: str
     receive_queues: int
     send_queues: int
-    send_bytes: int
+    send_size: int
     state: str
     problem: str
 
@@ -54,11 +54,11 @@ class PacketPort(Closable):
         output_file: str | os.PathLike[str] = "",
         packet_limit: int = 0,
         receive_depth: int = 32768,
-        receive_bytes: int = 16 << 20,
-        source_bytes: int = 32 << 20,
+        receive_buffer: int = 16 << 20,
+        source_buffer: int = 32 << 20,
         send_queues: int = 1,
         send_depth: int = 1024,
-        send_bytes: int = 0,
+        send_size: int = 0,
         **settings: Setting,
     ) -> None:
         """Give one of `interface`, `udp` and `file`. Kernels need `runs_on="gpu"`.
@@ -76,11 +76,11 @@ class PacketPort(Closable):
             "outgoing": bool(outgoing),
             "packet_limit": packet_limit,
             "receive_depth": receive_depth,
-            "receive_bytes": receive_bytes,
-            "source_bytes": source_bytes,
+            "receive_buffer": receive_buffer,
+            "source_buffer": source_buffer,
             "send_queues": send_queues,
             "send_depth": send_depth,
-            "send_bytes": send_bytes,
+            "send_size": send_size,
         }
         self._core = _core.open_port(options, as_text(settings))
 
@@ -144,7 +144,7 @@ class PacketSender:
 
     def send(self, frame: Array, *, time_ns: int = 0, timeout: Time | None = None) -> None:
         """Copies a frame from host memory. It leaves at `time_ns`, since 1970, or else at once."""
-        self._port.send(self._queue, bytes(memoryview(frame)), time_ns, timeout)
+        self._port.send(self._queue, bytes_of(frame), time_ns, timeout)
 
     def flush(self, timeout: Time | None = None) -> None:
         """Waits until the operating system has taken, or refused, the frames so far."""

@@ -3,8 +3,8 @@
 from typing import NamedTuple, TypedDict
 
 from . import _core
-from ._closing import Closable
-from ._core import ReceiveTicket, Span, Ticket
+from ._closing import Closable, require
+from ._core import ReceiveTicket, RemoteSpan, Span, Ticket
 from ._counter import Counter
 from ._kernels import DeviceHandle, device_handle
 from ._memory import Memory, span_of
@@ -118,11 +118,11 @@ class Queue(Operations[Ticket], Closable):
 
     def cancel(self, counter: Counter) -> int:
         """Takes back the work that still waits for `counter`, and returns how much there was."""
-        return counter._core.cancel_on(self._core)
+        return require("counter", counter, Counter)._core.cancel_on(self._core)
 
     def watch(self, counter: Counter) -> Span:
         """A signal that follows a pinned counter, for this queue's streams and kernels."""
-        return counter._core.watch_from(self._core)
+        return require("counter", counter, Counter)._core.watch_from(self._core)
 
     def device_handle(self) -> DeviceHandle:
         """A `wv::DeviceQueue`, as a kernel's argument. Keep it for as long as kernels use it."""
@@ -136,6 +136,10 @@ class Queue(Operations[Ticket], Closable):
     def check(self) -> None:
         """Raises unless `status` is "ok"."""
         self._core.check()
+
+    def why_not_mapped(self, span: RemoteSpan) -> str:
+        """Empty if kernels and streams reach that memory by themselves, on the local path."""
+        return self._core.why_not_mapped(span)
 
     def info(self) -> QueueInfo:
         return QueueInfo(*self._core.info())
@@ -161,9 +165,9 @@ class DeferredQueue(Operations[None]):
     ) -> None:
         self._queue = queue._core
         self._trigger = (
-            None if counter is None else counter._core,
+            None if counter is None else require("counter", counter, Counter)._core,
             threshold,
-            None if completion is None else completion._core,
+            None if completion is None else require("completion", completion, Counter)._core,
         )
 
     def receive(self, to: Memory | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from . import _core, _streams
 from . import _operations as kinds
-from ._closing import Closable
+from ._closing import Closable, require
 from ._counter import Counter
 from ._memory import Memory, span_of, target_of
 from ._operations import Operations, Step
@@ -95,13 +95,17 @@ class Sequence(Closable):
     """
 
     def __init__(self, nic: "Nic") -> None:
-        self._nic = nic._core
+        from ._nic import Nic  # It imports this module.
+
+        self._nic = require("nic", nic, Nic)._core
         self._core = _core.make_sequence(self._nic)
         self._gpu = self._nic.gpu()
 
     def on(self, queue: "Queue") -> Steps:
         """Its calls record steps of that queue."""
-        queue._bind()
+        from ._queue import Queue  # Likewise.
+
+        require("queue", queue, Queue)._bind()
         return _Recorder(self._nic, queue._core, self._core)
 
     def wait_sources(self, timeout: Time | None = None) -> None:
@@ -114,7 +118,7 @@ class Sequence(Closable):
 
     def add(self, counter: Counter, count: int = 1) -> None:
         """Adds to a pinned counter."""
-        self._core.record(None, (kinds.ADD, counter._core, count))
+        self._core.record(None, (kinds.ADD, require("counter", counter, Counter)._core, count))
 
     def enqueue(self, stream: object = None) -> None:
         """Launches the steps on the stream, by default the current one, which may be capturing."""

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections import deque
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from . import _arrays, _core, _streams
+from . import _core, _streams
 from ._arrays import Array
-from ._closing import Closable
+from ._closing import Closable, require
+from ._core import StreamRequest
 from ._kernels import DeviceHandle, device_handle
 from ._settings import Setting, Time, as_text, choose, path_bytes
 
@@ -27,18 +27,16 @@ class FileInfo(NamedTuple):
     route: str
     gpu_route: str
     reason: str
-    block_bytes: int
+    block_size: int
     queues: int
 
 
 class Storage(Closable):
     """The threads and pinned memory that files share. It serves one GPU, and closes its files."""
 
-    def __init__(
-        self, *, threads: int = 0, piece_bytes: int = 2 << 20, **settings: Setting
-    ) -> None:
+    def __init__(self, *, threads: int = 0, piece_size: int = 2 << 20, **settings: Setting) -> None:
         """Zero threads follows the cores. The other keywords are those of `Nic`."""
-        self._core = _core.open_storage(threads, piece_bytes, as_text(settings))
+        self._core = _core.open_storage(threads, piece_size, as_text(settings))
 
     def open(
         self,
@@ -69,25 +67,27 @@ class Storage(Closable):
     ) -> "File":
         """A namespace of the target at "host" or "host:port". The default name is `serve`'s."""
         core = self._core.connect(address, nqn, namespace_id, bool(writable), queues, host_nqn)
-        return File(self._core, core, -1)
+        return File(self._core, core, 0)
 
     def submit(self, reads: Iterable[Request] = (), writes: Iterable[Request] = ()) -> "IoBatch":
         """Starts the requests, which run in any order, and returns at once."""
-        requests, owners = [], []
-        for kind, each in ((_READ, reads), (_WRITE, writes)):
-            for file, array, offset in each:
-                view = _view_for(kind, array)
-                _arrays.settle(view)
-                requests.append((file._core, (kind, view.address, view.nbytes, offset)))
-                owners.append(view.owner)
-        return IoBatch(self._core.submit(requests, owners))
+        requests = [
+            (require("a request's file", file, File)._core, kind, array, offset)
+            for kind, each in ((_READ, reads), (_WRITE, writes))
+            for file, array, offset in each
+        ]
+        return IoBatch(self._core.submit(requests))
 
     def _resources(self) -> tuple[_core.Resource, ...]:
         return (self._core,)
 
 
 class IoBatch(Closable):
-    """Requests that are under way. Closing or dropping it drops those that have not begun."""
+    """Requests that are under way. They go on if it is dropped, and closing it waits for them.
+
+    `close(0)` gives up those that have not begun. A failed write that `wait` has not reported
+    gives a `RuntimeWarning`.
+    """
 
     def __init__(self, core: _core.IoBatch) -> None:
         self._core = core
@@ -117,6 +117,7 @@ class File(Closable):
         self._storage = storage
         self._core = core
         self._longest_inline = longest_inline
+        self._interrupted: _core.IoBatch | None = None
 
     @property
     def nbytes(self) -> int:
@@ -124,11 +125,14 @@ class File(Closable):
 
     def read(self, to: Array, offset: int = 0) -> None:
         """Fills the whole array, or raises with the status "end_of_file"."""
-        self._transfer(_READ, to, offset)
+        if self._interrupted or not self._core.transfer(_READ, to, offset, self._longest_inline):
+            self._transfer_aside(_READ, to, offset)
 
     def write(self, source: Array, offset: int = 0) -> None:
         """It may extend a local file."""
-        self._transfer(_WRITE, source, offset)
+        longest = self._longest_inline
+        if self._interrupted or not self._core.transfer(_WRITE, source, offset, longest):
+            self._transfer_aside(_WRITE, source, offset)
 
     def flush(self) -> None:
         """Returns once every write that had completed is on stable storage."""
@@ -147,37 +151,20 @@ class File(Closable):
         name, *rest = self._core.info()
         return FileInfo(os.fsdecode(name), *rest)
 
-    def _transfer(self, kind: int, array: Array, offset: int) -> None:
-        view = _view_for(kind, array)
-        _arrays.settle(view)
-        request = kind, view.address, view.nbytes, offset
-        if view.nbytes <= self._longest_inline:
-            self._core.transfer(request)
-            return
-        batch = self._storage.submit([(self._core, request)], view.owner)
+    def _transfer_aside(self, kind: int, array: Array, offset: int) -> None:
+        if self._interrupted:  # What it had begun must not land on top of this.
+            _core.close((self._interrupted,), math.inf)
+            self._interrupted = None
+        batch = self._storage.submit([(self._core, kind, array, offset)])
         try:
             batch.wait(math.inf, self._core)
         except BaseException:
+            self._interrupted = batch
             _core.close((batch,), 0)
             raise
 
     def _resources(self) -> tuple[_core.Resource, ...]:
         return (self._core,)
-
-
-class StreamRequest:
-    """How a request on a stream, or its latest replay, ended. Ask after synchronising."""
-
-    def __init__(self, result: _core.Span) -> None:
-        self._result = result
-
-    @property
-    def status(self) -> str:
-        """It is "pending", "ok", or the failure."""
-        return _core.io_status(self._result, False)
-
-    def check(self) -> None:
-        _core.io_status(self._result, True)
 
 
 class StreamFile:
@@ -187,50 +174,23 @@ class StreamFile:
     """
 
     def __init__(self, file: _core.File, stream: object, gpu: int) -> None:
-        self._file = file
-        self._gpu = gpu
-        self._stream = None if stream is None else _streams.given(stream, gpu)
-        self._unchecked: deque[StreamRequest] = deque()
+        given = None if stream is None else _streams.given(stream, gpu)
+        self._core = _core.StreamFile(file, gpu, given)
 
     def read(self, to: Array, offset: int = 0, *, timeout: Time | None = None) -> StreamRequest:
-        return self._enqueue(_READ, to, offset, timeout)
+        return self._core.enqueue(_READ, to, offset, timeout)
 
     def write(
         self, source: Array, offset: int = 0, *, timeout: Time | None = None
     ) -> StreamRequest:
-        return self._enqueue(_WRITE, source, offset, timeout)
+        return self._core.enqueue(_WRITE, source, offset, timeout)
 
     def flush(self, *, timeout: Time | None = None) -> StreamRequest:
-        return self._enqueue(_FLUSH, b"", 0, timeout)
+        return self._core.enqueue(_FLUSH, b"", 0, timeout)
 
     def synchronize(self) -> None:
         """Waits for the stream, and raises if a request has failed since the last such call.
 
         For a graph's later replays, `check` what the captured calls returned.
         """
-        _core.synchronize(self._stream or _streams.current(self._gpu), self._file)
-        while self._unchecked:
-            if (request := self._unchecked.popleft()).status != "pending":
-                request.check()
-
-    def _enqueue(self, kind: int, array: Array, offset: int, timeout: Time | None) -> StreamRequest:
-        view = _view_for(kind, array)
-        if view.on_gpu and view.nbytes and _arrays.gpu_of(view) != self._gpu:
-            raise ValueError(f"wrong device: the array is not on GPU {self._gpu}")
-        while self._unchecked and self._unchecked[0].status == "ok":
-            self._unchecked.popleft()
-        result = self._file.enqueue(
-            (kind, view.address, view.nbytes, offset),
-            _core.keep(view.address, view.nbytes, view.owner),
-            timeout,
-            self._stream or _streams.current(self._gpu),
-        )
-        self._unchecked.append(request := StreamRequest(result))
-        return request
-
-
-def _view_for(kind: int, array: Array) -> _arrays.View:
-    view = _arrays.hold(array)
-    if kind == _READ and view.readonly:
-        raise ValueError("the array is read-only, so it cannot be a target")
-    return view
+        self._core.synchronize()

@@ -1,14 +1,15 @@
 """The ranks of a job."""
 
+import contextlib
 import os
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _memory
-from ._arrays import Array
+from ._arrays import Array, bytes_of
 from ._closing import Closable
 from ._group import DEFAULT_SIZE, QueueGroup, make_group
 from ._memory import Access, Window
@@ -48,6 +49,9 @@ class World(Closable):
         With none of these it is a world of one. `root` is where rank 0 listens, as "host:port".
         The other keywords are those of `Nic`.
         """
+        for variable, keyword in (("rendezvous", "root"), ("world_size", "size")):
+            if variable in settings:
+                raise TypeError(f"the keyword for WARPVERBS_{variable.upper()} is {keyword}")
         shared = {
             "job": job,
             "join_timeout": join_timeout,
@@ -98,7 +102,9 @@ class World(Closable):
 
     def expose(self, array: Array, access: Access = Access.ALL, *, domain: int = 0) -> Window:
         """Registers an array as `Nic.register` does, and exchanges the keys. Sizes may differ."""
-        span, remotes = _memory.register(self._core, array, access, domain, exposes=True)
+        with self._failing_together():
+            registration = _memory.registration(self._core, array, access, domain)
+        span, remotes = self._core.register(*registration, True)
         return Window(span, array, self._core, remotes)
 
     def connect(self, rank: int, **options: "Unpack[QueueOptions]") -> Queue:
@@ -126,7 +132,19 @@ class World(Closable):
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Every rank's bytes, which may differ in length. Together they hold 64 MiB at most."""
-        return self._core.all_gather(bytes(memoryview(data)))
+        with self._failing_together():
+            own = bytes_of(data)
+        return self._core.all_gather(own)
+
+    @contextlib.contextmanager
+    def _failing_together(self) -> Iterator[None]:
+        """Or the other ranks would pair their call with this rank's next."""
+        try:
+            yield
+        except Exception as error:
+            with contextlib.suppress(_core.Error):
+                self._core.fail_collective(str(error).encode(errors="replace"))
+            raise
 
     def _keep(self, made: list[_core.Queue]) -> list[Queue]:
         """A peer may go on using a queue that this rank has no more use for."""

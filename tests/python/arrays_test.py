@@ -95,6 +95,13 @@ def test_a_registered_buffer_cannot_be_resized_or_unmapped(nic):
     growing.clear()
 
 
+def test_numpy_cannot_be_forced_to_resize_what_is_registered(nic):
+    values = np.zeros(8)
+    with nic.register(values[2:]), pytest.raises(ValueError, match="cannot resize"):
+        values.resize(10**6, refcheck=False)
+    values.resize(10**6, refcheck=False)
+
+
 def test_a_structure_that_holds_objects_is_refused(nic):
     def structure(kind):
         return type("Record", (ctypes.Structure,), {"_fields_": [("Offset", kind)]})()
@@ -112,6 +119,38 @@ def test_the_commonest_arrays_are_posted_without_the_slow_checks(pair, request, 
     monkeypatch.delattr(wv._arrays, "view_of")
     pair.out.write(target.remote(), source).wait()
     assert np.array_equal(target.array, random_bytes(500))
+
+
+@pytest.mark.parametrize("kind", ["numpy", "torch"])
+def test_they_are_also_reduced_and_stored_and_number_pages(request, monkeypatch, tmp_path, kind):
+    make = np.asarray if kind == "numpy" else request.getfixturevalue("torch").from_numpy
+    if kind == "torch" and not hasattr(make(np.zeros(1)), "__dlpack_c_exchange_api__"):
+        pytest.skip("this PyTorch is older than 2.10")
+    values = np.array([[1, 2], [3, 4]])
+    array, numbers = make(values), make(np.array([0, 1], np.int32))
+    monkeypatch.delattr(wv._arrays, "view_of")
+    with wv.World() as world, wv.Storage() as storage:
+        window, file = world.expose(array), storage.open(tmp_path / "row", "create")
+        world.connect_group(0).write_pages(window.remote(), numbers[1:], array, numbers[:1])
+        wv.Collectives(world, "host").all_reduce(array)
+        file.write(array[1])
+        file.read(array[0, :1], 8)
+    assert values.tolist() == [[2, 2], [1, 2]]
+
+
+@pytest.mark.parametrize("kind", ["ctypes", "torch"])
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_read_only_mapping_that_claims_to_be_writable_is_no_target(request, tmp_path, kind):
+    np.save(path := tmp_path / "constant.npy", np.zeros(8))
+    mapped = np.load(path, mmap_mode="r")
+    if kind == "torch":
+        target = request.getfixturevalue("torch").from_numpy(mapped)
+    else:
+        target = (ctypes.c_double * 8).from_address(mapped.ctypes.data)
+    with wv.World() as world, wv.Storage() as storage:
+        for fill_it in (wv.Collectives(world, "host").all_reduce, storage.open(path).read):
+            with pytest.raises(ValueError, match="read-only"):
+                fill_it(target)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float8_e4m3fn", "complex128"])
@@ -278,3 +317,15 @@ def test_cupy(pair, cupy):
     assert np.array_equal(target.get(), np.concatenate([random_bytes(1000, 1), random_bytes(4000)]))
     with pytest.raises(ValueError, match="not contiguous"):
         pair.a.register(target[::2])
+
+
+def test_cupy_arrays_number_pages_and_go_to_files(pair, cupy, tmp_path):
+    (out, _back), rows = pair.groups(), cupy.arange(300.0).reshape(3, 100)
+    _rows, target = pair.a.register(rows), pair.b.register(cupy.zeros_like(rows))
+    numbers = cupy.arange(3, dtype="i4")
+    out.write_pages(target.remote(), numbers[:2], rows, cupy.array([2, 0]))
+    with pytest.raises(TypeError, match="not uint32"):
+        out.write_pages(target.remote(), numbers.view("u4"), rows, numbers)
+    with wv.Storage() as storage:
+        storage.open(tmp_path / "rows", "create").write(target.array[:2])
+    assert np.fromfile(tmp_path / "rows").tolist() == [*range(200, 300), *range(100)]

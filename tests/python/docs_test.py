@@ -24,7 +24,7 @@ def test_block(language, code, request, tmp_path):
 
 
 def test_the_kernel_compiles_and_handles_have_the_sizes_of_its_arguments(gpu, nic, tmp_path):
-    region, counter = nic.register(bytearray(8)), nic.create_counter(pinned=True)
+    region, counter = nic.register(bytearray(8)), nic.create_counter("pinned")
     with wv.World() as world:
         handles = {
             "DeviceQueue": nic.create_queue().device_handle(),

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import warpverbs as wv
@@ -102,6 +103,18 @@ def test_an_interrupted_post_sent_nothing_even_behind_another_thread(pair):
     assert [pair.kept.receive(inbox).wait().nbytes for _ in range(2)] == [20, 6]
     other.join()
     queue.wait_all()
+
+
+def test_the_pages_of_an_interrupted_transfer_land_before_the_next_ones(pair):
+    (out, back), pages = pair.groups(2), np.zeros((2, 8), np.int64)
+    _pages, source = pair.a.register(pages), pair.b.register(np.arange(3).repeat(8))
+    out.queues[0].send(b"")  # It holds up the first queue, until it is received.
+    with ends_by_ctrl_c():
+        out.read_pages(pages, [0], source.remote(), [1])
+    with soon(back.queues[0].receive):
+        out.read_pages(pages, [1, 0], source.remote(), [2, 2])
+    out.wait_all()
+    assert (pages == 2).all()
 
 
 @contextlib.contextmanager

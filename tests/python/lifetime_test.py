@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import warpverbs as wv
-from support import connect, eventually, in_threads, random_bytes, run_script, words
+from support import connect, eventually, in_threads, random_bytes, run_script, soon, words
 
 
 def test_a_span_keeps_its_array_alive_and_no_longer(nic):
@@ -53,6 +53,15 @@ def test_closing_finishes_what_was_posted(pair):
     pair.out.write(target.remote(), pair.a.register(data))
     pair.a.close()
     assert np.array_equal(there, data)
+
+
+def test_closing_a_region_finishes_what_was_posted_from_it(pair):
+    target = pair.b.register(np.zeros(5000, np.uint8))
+    pair.out.send(b"")  # It holds up the queue, until it is received.
+    with soon(pair.back.receive), pair.a.register(random_bytes(5000)) as source:
+        ticket = pair.out.write(target.remote(), source, fenced=True)
+    ticket.wait()
+    assert np.array_equal(target.array, random_bytes(5000))
 
 
 def test_peers_cannot_touch_a_closed_region(pair):

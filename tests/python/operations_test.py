@@ -183,3 +183,13 @@ def test_settings_are_taken_as_people_write_them(monkeypatch):
         assert (nic.info().lanes, nic.info().mtu, nic.info().gpu) == (3, 512, None)
     with wv.Nic(lanes=" 1", path="RoCE", receive_buffer="1 MiB", address="lo", mtu=1024) as nic:
         assert (nic.info().lanes, nic.info().mtu, nic.info().ip) == (1, 1024, "127.0.0.1")
+
+
+def test_remote_spans_are_values(nic):
+    region = nic.register(words(2))
+    assert len({region.remote(), wv.RemoteSpan.from_bytes(bytes(region.remote()))}) == 1
+    assert region.remote() not in (region.remote().span(8), None)
+
+
+def test_a_queue_says_why_memory_is_not_mapped(pair):
+    assert "local path" in pair.out.why_not_mapped(pair.b.register(words()).remote())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warpverbs as wv
-from support import Pair, random_bytes, words
+from support import Pair, random_bytes, released, words
 
 PAGES, MOVED = 3000, 2000
 
@@ -53,8 +53,30 @@ def test_a_whole_write_and_a_whole_read_are_shared_out(pair, data):
     out.read(pulled, pushed.remote(), then_add=(ready.remote(), 1))
     assert np.array_equal(pulled.array, data) and ready.array[0] == 2
     assert all(queue.counters()["bytes_sent"] > data.nbytes // 8 for queue in out.queues)
-    with pytest.raises(IndexError, match="do not fit a target of 5000"):
+    with pytest.raises(ValueError, match="do not fit in a target of 5000"):
         out.read(pulled.array[0], pushed.remote())
+
+
+def test_a_whole_write_may_be_longer_than_one_operation():
+    size = (2 << 30) + 5000
+    source, marks = np.zeros(size, np.uint8), [0, 1 << 30, (2 << 30) - 1, 2 << 30, size - 1]
+    source[marks] = range(1, 6)
+    with Pair() as pair:
+        out, _back = pair.groups()
+        target, ready = pair.b.register(np.zeros(size, np.uint8)), pair.b.register(words())
+        with pair.a.register(source):
+            out.write(target.remote(), source, then_add=(ready.remote(), 1))
+        assert (target.array[marks].tolist(), ready.array[0]) == ([1, 2, 3, 4, 5], 1)
+
+
+def test_so_may_a_whole_read_on_a_stream(pair, cuda_torch):
+    (out, _back), size = pair.groups(), (2 << 30) + 5000
+    there = cuda_torch.arange(size // 8, device="cuda")
+    source, target = pair.b.register(there), pair.a.register(cuda_torch.zeros_like(there))
+    on = out.on(cuda_torch.cuda.Stream())
+    on.read(target, source.remote())
+    on.synchronize()
+    assert cuda_torch.equal(target.array, there)
 
 
 @pytest.mark.parametrize("indices_on", ["host", "gpu"])
@@ -109,4 +131,20 @@ def test_a_bad_index_on_the_gpu_fails_the_group_and_sends_no_signal(pair, gpu, d
     on.write_pages(*arguments, then_add=(ready.remote(), 1))
     with pytest.raises(wv.Error, match="out_of_range"):
         on.synchronize()
-    assert ready.array[0] == 0
+    assert (ready.array[0], out.status) == (0, "out_of_range")
+
+
+def test_a_stream_keeps_its_latest_indices_and_lets_go_of_earlier_ones(pair, gpu, data):
+    (out, _back), stream = pair.groups(), gpu.stream()
+    cache, target = pair.a.register(gpu.array(data)), pair.b.register(gpu.array(0 * data))
+    on, alive, scratch = out.on(stream), [], gpu.array(words())
+    indices = [gpu.array(np.array([page])) for page in range(3)]
+    gpu.upload(scratch, words(), stream, delay_ms=100)
+    while indices:
+        alive.append(gpu.watch(indices[-1]))
+        on.write_pages(target.remote(), indices[-1], cache, indices.pop())
+    on.synchronize()
+    assert np.array_equal(gpu.read(target.array), expected(data, [0, 1, 2], [0, 1, 2]))
+    assert released(pair.a, lambda: alive[0]() or alive[1]())
+    del on
+    assert released(pair.a, alive[2])

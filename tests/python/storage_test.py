@@ -1,5 +1,7 @@
 """Files and remote namespaces."""
 
+import os
+import signal
 import subprocess
 import sys
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 import warpverbs as wv
-from support import random_bytes
+from support import ends_by_ctrl_c, random_bytes, run_script, soon
 
 SIZE = 5_000_000
 
@@ -49,6 +51,28 @@ def test_a_batch_keeps_its_arrays_and_names_its_failure(storage, path):
         storage.submit([reads[0], (file, rows[1], SIZE - 5)]).wait()
 
 
+@pytest.mark.parametrize(
+    "ending",
+    ["batch.close()", "file.close()", "storage.close()", "del batch; file.close()", "exit"],
+)
+def test_a_batch_finishes_its_writes_however_it_ends(tmp_path, ending):
+    path, pieces = tmp_path / "written", 64
+    output = run_script(f"""
+        storage = wv.Storage(threads=1)
+        file, piece = storage.open({str(path)!r}, "create"), b"x" * 300_000
+        batch = storage.submit(writes=[(file, piece, len(piece) * at) for at in range({pieces})])
+        {"sys.exit()" if ending == "exit" else ending}
+        os._exit(0)
+    """)
+    assert (output, path.read_bytes().count(b"x")) == ("", pieces * 300_000)
+
+
+def test_a_failed_write_that_nothing_waited_for_gives_a_warning(storage, path):
+    file = storage.open(path)
+    with pytest.warns(RuntimeWarning, match="1 of an IoBatch's 1 writes failed"):
+        storage.submit([(file, bytearray(8), 0)], [(file, b"refused", 0)]).close()
+
+
 def test_bad_input_is_refused_by_name(storage, path):
     file = storage.open(path)
     for call, cause in [
@@ -76,9 +100,16 @@ def test_a_remote_namespace(storage, tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as target:
         try:
             assert any("serving" in line for line in target.stderr)
-            storage.connect("127.0.8.1").read(part := np.zeros(5000, np.uint8), 7)
+            file, part = storage.connect("127.0.8.1"), np.zeros(5000, np.uint8)
+            target.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, target.pid, os.WSTOPPED)
+            with ends_by_ctrl_c():
+                file.read(part)
+            with soon(lambda: target.send_signal(signal.SIGCONT)):
+                file.read(part, 7)
             storage.close()
         finally:
+            target.send_signal(signal.SIGCONT)
             target.terminate()
     assert np.array_equal(part, random_bytes(1 << 20)[7:5007])
 
@@ -98,3 +129,12 @@ def test_gpu_memory_from_the_host_and_in_a_graph(storage, path, cuda_torch, gpu)
     on.read(whole, SIZE)
     with pytest.raises(wv.Error, match="end_of_file"):
         on.synchronize()
+
+
+def test_each_of_many_requests_on_a_stream_has_its_own_result(storage, path, cuda_torch, gpu):
+    on, part = storage.open(path).on(gpu.stream()), gpu.array(np.zeros(8, np.uint8))
+    requests = [on.read(part, SIZE if number == 300 else 0) for number in range(600)]
+    with pytest.raises(wv.Error, match="end_of_file"):
+        on.synchronize()
+    assert [number for number, each in enumerate(requests) if each.status != "ok"] == [300]
+    requests[301].check()

@@ -15,10 +15,10 @@ from support import (
     HOUR,
     Pair,
     ends_by_ctrl_c,
-    eventually,
     in_threads,
     make_worlds,
     random_bytes,
+    released,
     run_script,
     soon,
     words,
@@ -34,11 +34,6 @@ def pair(request, gpu):
 
 def regions(gpu, nic, *values):
     return [nic.register(gpu.array(each)) for each in values]
-
-
-def released(nic, alive):
-    """What has waited for the GPU goes at the next set-up call."""
-    return eventually(lambda: nic.create_counter() and not alive())
 
 
 def test_every_operation(pair, gpu):
@@ -125,7 +120,7 @@ def test_a_graph_replays_a_sequence(pair, gpu):
 
 
 def test_a_stream_triggers_deferred_work(pair, gpu):
-    go, done = pair.a.create_counter(pinned=True), pair.a.create_counter(pinned=True)
+    go, done = pair.a.create_counter("pinned"), pair.a.create_counter("pinned")
     (flag,), target = regions(gpu, pair.a, words()), pair.b.register(bytearray(2))
     pair.out.after(go, 2, completion=done).write(target.remote(), b"go")
     sequence, stream = wv.Sequence(pair.a), gpu.stream()

@@ -80,6 +80,11 @@ def eventually(condition):
     return True
 
 
+def released(nic, alive):
+    """What has waited for the GPU goes at the next set-up call."""
+    return eventually(lambda: nic.create_counter() and not alive())
+
+
 @contextlib.contextmanager
 def soon(action):
     timer = threading.Timer(0.1, action)

@@ -39,6 +39,17 @@ def test_every_rank_writes_its_row_to_every_other():
     assert on_every_rank(3, body) == [[100, 200, 300]] * 3
 
 
+@pytest.mark.parametrize("call", ["expose", "all_gather"])
+def test_an_argument_that_one_rank_refuses_fails_the_call_on_all(call):
+    def body(world):
+        good, bad = np.zeros(world.rank + 1), np.array([None])
+        with pytest.raises(ValueError if world.rank else wv.Error, match="Python objects"):
+            getattr(world, call)(bad if world.rank else good)
+        return world.expose(good).remote(1).nbytes
+
+    assert on_every_rank(2, body) == [16, 16]
+
+
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "float32", "int64", "uint64", "float64"])
 def test_the_hosts_all_reduce(dtype):
     def body(world):
