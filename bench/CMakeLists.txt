@@ -6,7 +6,7 @@ target_link_libraries(many_queues PRIVATE warpverbs::warpverbs wv_base)
 
 add_executable(socket_floor socket_floor.cpp)
 target_include_directories(socket_floor PRIVATE ${PROJECT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(socket_floor PRIVATE Threads::Threads)
+target_link_libraries(socket_floor PRIVATE wv_base)
 
 # What `make bench` builds.
 add_custom_target(bench_programs)

@@ -100,9 +100,7 @@ struct ProcessHooks {
   }
 
   static void in_child() {
-    if (latest != nullptr && !std::exchange(latest->inherited_, true)) {
-      for (std::uint32_t i = 0; i < latest->lanes_; ++i) latest->lane(i).close_inherited();
-    }
+    if (latest != nullptr) latest->inherited_ = true;
     EventQueue::renew_all();
     unlock_unless_held();
   }

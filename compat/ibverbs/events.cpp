@@ -22,8 +22,9 @@ std::set<EventQueue*>& all_queues() {
 bool open_pair(base::FileDescriptor& reader, base::FileDescriptor& writer) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return false;
-  reader = base::FileDescriptor(ends[0]);
-  writer = base::FileDescriptor(ends[1]);
+  // A child reads the application's flags from it, and then renews it.
+  reader = base::FileDescriptor::inheritable(ends[0]);
+  writer = base::FileDescriptor::inheritable(ends[1]);
   return true;
 }
 

@@ -8,7 +8,8 @@ Object::Object(Context& owner, Adapter* adapter)
     : owner_(owner), adapter_(adapter), id_(owner.next_id()) {}
 
 Context::Context(ibv_device* device)
-    : verbs_context{}, command_(::open("/dev/null", O_RDWR | O_CLOEXEC)) {
+    : verbs_context{},
+      command_(base::FileDescriptor::inheritable(::open("/dev/null", O_RDWR | O_CLOEXEC))) {
   sz = sizeof(verbs_context);
   context.device = device;
   context.cmd_fd = command_.get();

@@ -156,11 +156,6 @@ std::vector<Note> Directory::collect() {
   return notes;
 }
 
-void Directory::abandon() {
-  sockets_.clear();
-  poller_ = {};
-}
-
 int Directory::add(base::FileDescriptor file, Role role, const cm::Peer& peer) {
   const int descriptor = file.get();
   // A door stays readable while we have no descriptor to accept with.

@@ -63,9 +63,6 @@ class Directory {
   /// Never blocks. Deaths come first.
   std::vector<Note> collect();
 
-  /// In a forked child: lets go of the parent's names without disturbing the parent.
-  void abandon();
-
  private:
   enum class Role : std::uint8_t { mail, door, watcher, watched };
   struct Socket {

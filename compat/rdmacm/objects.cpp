@@ -46,10 +46,11 @@ __attribute__((constructor)) void at_load() {
 
 __attribute__((destructor)) void at_exit() { Service::leave(); }
 
+// A child reads the application's flags from a channel, and then renews it.
 std::array<base::FileDescriptor, 2> socket_pair() {
   std::array<int, 2> ends = {-1, -1};
   ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-  return {base::FileDescriptor(ends[0]), base::FileDescriptor(ends[1])};
+  return {base::FileDescriptor::inheritable(ends[0]), base::FileDescriptor::inheritable(ends[1])};
 }
 
 }  // namespace

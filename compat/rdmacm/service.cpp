@@ -40,12 +40,7 @@ Service& Service::get() {
 
 Service* Service::existing() { return current; }
 
-void Service::abandon() {
-  Service* service = current.exchange(nullptr);
-  if (service == nullptr) return;
-  service->directory_.abandon();
-  service->timer_ = {};
-}
+void Service::abandon() { current = nullptr; }
 
 void Service::leave() {
   Service* service = current;

@@ -37,9 +37,4 @@ void RailLinks::watch_all() {
   }
 }
 
-void RailLinks::close_inherited() {
-  poller_ = {};
-  for (const std::unique_ptr<UdpLink>& link : links_) link->close_inherited();
-}
-
 }  // namespace wv::link

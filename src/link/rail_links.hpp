@@ -28,7 +28,6 @@ class RailLinks {
   void flush() const {
     for (const std::unique_ptr<UdpLink>& link : links_) link->flush();
   }
-  void close_inherited();
 
   /// True at most once a minute for each rail.
   bool may_warn(std::uint32_t rail, Time now) {

@@ -127,11 +127,4 @@ UdpLink::Received UdpLink::receive_multicast(std::span<std::byte> buffer) {
   return receiver_.receive(socket, {group->ip, wire::kRocePort}, buffer);
 }
 
-void UdpLink::close_inherited() {
-  socket_ = {};
-  group_poller_ = {};
-  for (base::FileDescriptor& socket : sending_sockets_) socket = {};
-  for (Group& group : groups_) group.socket = {};
-}
-
 }  // namespace wv::link

@@ -98,9 +98,6 @@ class UdpLink {
   /// Where the packets of the last receive call were sent.
   const base::IpAddress& destination() const { return receiver_.destination().ip; }
 
-  /// In the child of a fork, which must not keep the parent's port taken.
-  void close_inherited();
-
   /// The link's share: packets, calls that moved any, send errors and malformed packets.
   const NicCounters& counters() const { return counters_; }
 

@@ -38,12 +38,12 @@ void Exporter::listen(const NicInfo& nic) {
   if (poller_) return;
   try {
     const Poller& poller = poller_.emplace();
-    base::FileDescriptor socket = base::listen_locally(socket_name(nic.ip, nic.port));
-    if (!socket) base::fail("cannot listen on a Unix socket ({})", base::error_text());
-    const int listener = listener_.emplace(std::move(socket)).get();
+    listener_ = base::listen_locally(socket_name(nic.ip, nic.port));
+    if (!listener_) base::fail("cannot listen on a Unix socket ({})", base::error_text());
+    const int listener = listener_.get();
     thread_ = base::start_thread("wv-offers", [this, listener, &poller] { run(listener, poller); });
   } catch (const Error& error) {
-    listener_.reset();
+    listener_ = {};
     base::log(settings_.log, LogLevel::warning,
               fmt::format("peers cannot map this NIC's GPU memory: {}", error.what()));
   }

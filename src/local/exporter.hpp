@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/uninherited.hpp"
+#include "base/file_descriptor.hpp"
 #include "local/messages.hpp"
 #include "local/poller.hpp"
 #include "nic/path.hpp"
@@ -47,7 +47,7 @@ class Exporter {
   struct Client {
     explicit Client(base::FileDescriptor accepted) : socket(std::move(accepted)) {}
 
-    base::Uninherited socket;
+    base::FileDescriptor socket;
     std::optional<Greeting> greeting;
     std::set<std::uint32_t> keys;        ///< That it has been offered.
     std::set<std::uint64_t> unanswered;  ///< Serials.
@@ -74,7 +74,7 @@ class Exporter {
   std::uint64_t serial_ = 0;
   bool stopping_ = false;
   std::optional<Poller> poller_;
-  std::optional<base::Uninherited> listener_;
+  base::FileDescriptor listener_;
   std::thread thread_;
 };
 

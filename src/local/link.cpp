@@ -33,7 +33,7 @@ void Link::dial(const Address& peer) {
     return;
   }
   same_process_ = process == ::getpid();
-  socket_ = socket_owner_.emplace(std::move(socket)).get();
+  socket_ = std::move(socket);
 }
 
 void Link::await_welcome() {
@@ -66,12 +66,12 @@ std::string Link::why_not_mapped(const RemoteSpan& span) const {
 
 int Link::socket() const {
   const std::lock_guard lock(mutex_);
-  return why_ended_.empty() ? socket_ : -1;
+  return why_ended_.empty() ? socket_.get() : -1;
 }
 
 std::optional<Notice> Link::receive() {
   Notice notice;
-  if (!hear(socket_, notice)) {
+  if (!hear(socket_.get(), notice)) {
     end(fmt::format("the peer's queue has failed or closed, or its NIC serves over {} others",
                     2 * detail::kMaxMappingQueues));
     return {};
@@ -138,7 +138,7 @@ void Link::take_up(const Notice& notice, Mappings& mappings) {
 }
 
 /// A full socket means that the owner is stopped, and a lost answer costs it only a wait.
-void Link::answer(const Notice& notice) const { tell(socket_, Answer{notice.serial}); }
+void Link::answer(const Notice& notice) const { tell(socket_.get(), Answer{notice.serial}); }
 
 void Link::end(std::string why) {
   const std::lock_guard changing(changing_);
@@ -148,7 +148,7 @@ void Link::end(std::string why) {
   if (why_ended_.empty()) why_ended_ = std::move(why);
   queue_ = nullptr;
   known_.clear();
-  if (socket_ >= 0) ::shutdown(socket_, SHUT_RDWR);
+  if (socket_) ::shutdown(socket_.get(), SHUT_RDWR);
   welcome_.notify_all();
 }
 

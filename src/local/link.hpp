@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "base/uninherited.hpp"
+#include "base/file_descriptor.hpp"
 #include "local/mappings.hpp"
 #include "local/table.hpp"
 
@@ -65,8 +65,7 @@ class Link {
   mutable std::mutex mutex_;
   std::condition_variable welcome_;
   const nic::PathQueue* queue_;
-  std::optional<base::Uninherited> socket_owner_;
-  int socket_ = -1;  ///< Set once.
+  base::FileDescriptor socket_;  ///< Set once.
   bool same_process_ = false;
   bool welcomed_ = false;
   std::string why_ended_;

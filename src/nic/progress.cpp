@@ -245,11 +245,6 @@ void Progress::wake_if_kernels_stir() {
   wake();
 }
 
-void Progress::close_inherited() {
-  alarm_ = {};
-  lane_.rails().close_inherited();
-}
-
 /// Nothing says when a driver has left, so the thread looks now and then. The longer it has not
 /// been needed, the less often, which keeps the time lost to an eighth.
 void Progress::stand_back(Time time, Duration undisturbed) {

@@ -104,9 +104,6 @@ class Progress {
   void wake_if_kernels_stir();
   void wake();
 
-  /// In the child of a fork, which has no progress thread. Nothing else may be called after it.
-  void close_inherited();
-
   /// An eventfd by which a peer on this host wakes the progress thread.
   int bell() const { return alarm_.get(); }
   News& news() const { return news_; }

@@ -14,7 +14,6 @@
 #include "base/local_socket.hpp"
 #include "base/system.hpp"
 #include "base/thread.hpp"
-#include "base/uninherited.hpp"
 
 namespace wv::nic {
 namespace {
@@ -95,12 +94,12 @@ class StatServer::Thread {
     if (sent < 0) return errno == EAGAIN;
     reader.sent += static_cast<std::size_t>(sent);
     if (reader.sent < reader.answer.size()) return true;
-    ::shutdown(reader.socket.get(), SHUT_WR);  // The child of a fork may hold it open.
+    ::shutdown(reader.socket.get(), SHUT_WR);  // A child that has yet to run may hold it open.
     return false;
   }
 
   const std::function<std::string()> answer_;
-  const base::Uninherited listener_;
+  const base::FileDescriptor listener_;
   const base::FileDescriptor stop_;
   std::vector<Reader> readers_;
   std::thread thread_;

@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -51,7 +52,10 @@ inline Sent send_messages(int socket, std::span<mmsghdr> messages) {
 
 struct Unmap {
   std::size_t size;
-  void operator()(std::byte* memory) const { ::munmap(memory, size); }
+  pid_t only_in;  ///< Zero if the child of a fork has it too.
+  void operator()(std::byte* memory) const {
+    if (only_in == 0 || only_in == ::getpid()) ::munmap(memory, size);
+  }
 };
 using Mapping = std::unique_ptr<std::byte, Unmap>;
 
@@ -63,8 +67,9 @@ inline Mapping map_memory(std::size_t size, int descriptor = -1, off_t offset = 
     base::fail("cannot map {} for packets: {}; use smaller buffers", base::format_size(size),
                base::error_text());
   }
-  if (descriptor < 0) ::madvise(memory, size, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(memory), Unmap{size}};
+  // A mapping in the child of a fork would keep the socket open.
+  ::madvise(memory, size, descriptor < 0 ? MADV_HUGEPAGE : MADV_DONTFORK);
+  return {static_cast<std::byte*>(memory), Unmap{size, descriptor < 0 ? 0 : ::getpid()}};
 }
 
 }  // namespace wv::packets

@@ -9,11 +9,13 @@
 #include <deque>
 #include <fstream>
 #include <functional>
+#include <optional>
 
 #include "api/fixture.hpp"
 #include "base/file_descriptor.hpp"
 #include "base/temporary_folder.hpp"
 #include "link/local_socket.hpp"
+#include "support/idle_child.hpp"
 
 namespace wv::test {
 namespace {
@@ -151,6 +153,32 @@ TEST_F(LocalPath, SharesOneRingEachWayAmongQueuesThatOverfillItAndFreesItWithThe
   all.clear();
   pair.a.queue = {};
   pair.b.queue = {};
+  EXPECT_TRUE(eventually([] { return mapped_rings() == 0; }));
+}
+
+TEST(ForkedChild, KeepsNeitherTheNicsPortNorItsName) {
+  Settings settings = on_path(Path::local).settings;
+  settings.address = "127.0.70.1";  // Where no other test takes the port in between.
+  settings.lanes = 2;
+  std::optional<Nic> nic(std::in_place, settings);
+  settings.ports = {nic->info().port, nic->info().port};
+  const IdleChild child;
+  nic.reset();
+  nic.emplace(settings);
+  Queue queue = nic->create_queue();
+  Queue peer = nic->create_queue();
+  queue.connect(peer.address());
+  EXPECT_EQ(queue.info().path, Path::local);
+}
+
+TEST(ForkedChild, DoesNotMakeAPeerKeepARing) {
+  Nic nic(on_path(Path::local).settings);
+  Queue queue = nic.create_queue();
+  const Queue peer = nic.create_queue();
+  queue.connect(peer.address());
+  ASSERT_EQ(mapped_rings(), 2U);
+  const IdleChild child;
+  queue = {};
   EXPECT_TRUE(eventually([] { return mapped_rings() == 0; }));
 }
 

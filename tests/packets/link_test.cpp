@@ -4,11 +4,16 @@
 #include <linux/if_tun.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <optional>
 #include <random>
 
 #include "packets/rig.hpp"
 #include "packets/veth.hpp"
 #include "packets/xdp_program.hpp"
+#include "support/idle_child.hpp"
 
 namespace wv::test {
 namespace {
@@ -127,6 +132,19 @@ TEST_P(EitherLink, AnInterfaceThatGoesEndsTheReceiversWait) {
   EXPECT_THAT(port.info().problem, HasSubstr("has gone"));
 }
 
+TEST_P(EitherLink, AForkedChildKeepsNeitherASocketNorTheQueue) {
+  const auto packet_sockets = [] {
+    std::ifstream table("/proc/thread-self/net/packet");
+    return std::count(std::istreambuf_iterator<char>(table), {}, '\n');
+  };
+  const auto before = packet_sockets();
+  std::optional<PacketPort> port = open();
+  const IdleChild child;
+  port.reset();
+  EXPECT_EQ(packet_sockets(), before);
+  EXPECT_NO_THROW(open());
+}
+
 TEST_P(EitherLink, LoopbackGivesALongDatagramOnceAndWhole) {
   options_.interface = "lo";
   options_.outgoing = GetParam() == PacketSource::packet_socket;
@@ -195,6 +213,22 @@ TEST_F(Link, AfXdpAccountsForEveryReceiveQueue) {
       "ip link set switch up; ip link set tap master switch");
   options_.interface = "switch";
   expect_counts(open(), 0);
+}
+
+TEST_F(Link, AnXdpProgramEndsWithItsProcessThoughAForkedChildLives) {
+  const packets::Interface near_end = packets::Interface::find(kNearEnd);
+  const packets::Rules rules(std::vector{PacketRule::drop("udp")});
+  packets::XdpProgram first(rules, 1, false);
+  packets::XdpProgram second(rules, 1, false);
+  first.attach(near_end);
+  const IdleChild child;
+  // As the end of a process does it: the link is closed, and not detached.
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    if (std::filesystem::read_symlink(entry).string().starts_with("anon_inode:bpf_link")) {
+      ::dup2(injector_.get(), std::stoi(entry.path().filename()));
+    }
+  }
+  EXPECT_NO_THROW(second.attach(near_end));
 }
 
 TEST_F(Link, TwoPortsJoinOneMulticastGroup) {

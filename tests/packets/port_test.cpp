@@ -6,10 +6,12 @@
 
 #include <fstream>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "packets/rig.hpp"
 #include "support/emulated_gpu.hpp"
+#include "support/idle_child.hpp"
 #include "warpverbs/warpverbs.hpp"
 
 namespace wv::test {
@@ -178,6 +180,15 @@ TEST_F(Ports, DatagramsBecomeFramesAndFramesDatagrams) {
     EXPECT_EQ(port.sender().send(Thread(), frame.data(), frame.size()), Status::ok);
     EXPECT_EQ(peer.receive(), "hello");
   }
+}
+
+TEST_F(Ports, AForkedChildDoesNotKeepTheUdpPort) {
+  // No other test has this address, so none takes the port in between.
+  std::optional<PacketPort> port = open_udp("127.0.70.2:0");
+  const std::string address = port->info().name;
+  const IdleChild child;
+  port.reset();
+  EXPECT_NO_THROW(open_udp(address.c_str()));
 }
 
 TEST_F(Ports, ReceivedPlusDroppedIsWhatWasSentWhenTheSocketOverflows) {

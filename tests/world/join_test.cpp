@@ -1,6 +1,7 @@
 // Joining and leaving, and the frames that carry them.
 #include "world/join.hpp"
 #include "base/system.hpp"
+#include "support/idle_child.hpp"
 #include "world/ranks.hpp"
 #include "world/ranks_text.hpp"
 #include "world/sockets.hpp"
@@ -215,6 +216,13 @@ TEST(Leave, ARankThatDiesFailsCollectivesAndConnectionsToItButNotOthers) {
     EXPECT_THAT(refusal([&] { world.connect(2); }), HasSubstr("rank 2 died"));
     EXPECT_EQ(world.connect(1 - world.rank()).status(), Status::ok);
   });
+}
+
+TEST(Leave, ARankThatDiesIsNamedThoughItsForkedChildLives) {
+  Trio trio([](WorldOptions& options) { options.collective_timeout = 30s; });
+  const test::IdleChild child;
+  trio.played.close();
+  EXPECT_THAT(refusal([&] { trio.worlds[1].barrier(); }), HasSubstr("rank 2 died"));
 }
 
 TEST(Leave, ARankThatDiesDuringAConnectFailsIt) {
