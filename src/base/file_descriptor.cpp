@@ -1,14 +1,18 @@
 #include "base/file_descriptor.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <new>
+#include <tuple>
 
 namespace wv::base {
 namespace {
@@ -68,9 +72,8 @@ bool replace_by_dead_socket(int descriptor) {
   return dead >= 0;
 }
 
-/// Async-signal-safe. It leaves no note, so the child may do as it likes with the numbers.
-void let_go_in_child() {
-  const int error = errno;
+/// It leaves no note, so the child may do as it likes with the numbers.
+void let_go() {
   int dead = -1;
   int descriptor = 0;
   for (Page* page = &first_page; page != nullptr; page = page->next.load()) {
@@ -87,12 +90,67 @@ void let_go_in_child() {
       ++descriptor;
     }
   }
-  errno = error;
+}
+
+bool owns_any() {
+  for (const Page* page = &first_page; page != nullptr; page = page->next.load()) {
+    if (std::ranges::any_of(page->notes, [](const Note& note) { return note == kOwned; })) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// A fork neither reports its handlers' errors nor is a cancellation point.
+class Unnoticed {
+ public:
+  Unnoticed() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
+  Unnoticed(const Unnoticed&) = delete;
+  Unnoticed& operator=(const Unnoticed&) = delete;
+  ~Unnoticed() {
+    ::pthread_setcancelstate(cancel_state_, nullptr);
+    errno = error_;
+  }
+
+ private:
+  const int error_ = errno;
+  int cancel_state_ = 0;
+};
+
+/// The pipe by which the child of this thread's fork says that it has let go. A parent that did not
+/// wait for that could close a port, and find it still taken.
+constinit thread_local std::array<int, 2> receipt{-1, -1};
+
+void before_fork() {
+  const Unnoticed unnoticed;
+  if (!owns_any() || ::pipe2(receipt.data(), O_CLOEXEC) != 0) receipt = {-1, -1};
+}
+
+/// Async-signal-safe.
+void in_child() {
+  const Unnoticed unnoticed;
+  let_go();
+  if (receipt[0] < 0) return;
+  // Closing is not enough, since the child of another thread may have the pipe too.
+  std::ignore = ::write(receipt[1], "", 1);
+  for (const int end : receipt) ::close(end);
+}
+
+void in_parent() {
+  if (receipt[0] < 0) return;
+  const Unnoticed unnoticed;
+  ::close(receipt[1]);  // That ends the wait if there is no child.
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::seconds(2);  // A debugger may hold the child.
+  pollfd event{receipt[0], POLLIN, 0};
+  while (::poll(&event, 1, 100) <= 0 && Clock::now() < deadline) {
+  }
+  ::close(receipt[0]);
 }
 
 // Handlers run in a child in the order of registration, and the others may open descriptors.
 __attribute__((constructor(101))) void watch_forks() {
-  ::pthread_atfork(nullptr, nullptr, let_go_in_child);
+  ::pthread_atfork(before_fork, in_parent, in_child);
 }
 
 }  // namespace

@@ -94,7 +94,7 @@ class StatServer::Thread {
     if (sent < 0) return errno == EAGAIN;
     reader.sent += static_cast<std::size_t>(sent);
     if (reader.sent < reader.answer.size()) return true;
-    ::shutdown(reader.socket.get(), SHUT_WR);  // A child that has yet to run may hold it open.
+    ::shutdown(reader.socket.get(), SHUT_WR);  // A child that has yet to exec may hold it open.
     return false;
   }
 

@@ -86,7 +86,7 @@ bool XdpProgram::attach(const Interface& interface) {
 
 void XdpProgram::detach() {
   if (!link_) return;
-  // Closing is not enough while a child that has yet to run, or to exec, has the descriptor.
+  // Closing is not enough while a child that has yet to exec has the descriptor.
   call_bpf(BPF_LINK_DETACH,
            [&](bpf_attr& attributes) { attributes.link_detach.link_fd = link_.get(); });
   link_ = {};

@@ -50,6 +50,17 @@ TEST(Fork, AChildKeepsNoConnectionOpenWhateverItsNumber) {
   EXPECT_TRUE(is_hung_up_on(peer));
 }
 
+TEST(Fork, TheChildHasLetGoWhenItReturns) {
+  for (int round = 0; round < 10; ++round) {
+    const auto [near, far] = socket_pair();
+    FileDescriptor owner(near);
+    const FileDescriptor peer(far);
+    const test::IdleChild child;
+    owner = {};
+    ASSERT_TRUE(is_hung_up_on(peer));
+  }
+}
+
 TEST(Fork, AnInheritedOwnerReachesNeitherItsPeerNorWhatTheChildOpens) {
   const auto [near, far] = socket_pair();
   FileDescriptor owner(near);

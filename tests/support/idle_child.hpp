@@ -10,8 +10,8 @@
 
 namespace wv::test {
 
-/// A fork of this process that does nothing, like a worker in a pool. It has begun to run when the
-/// constructor returns, and ends with this object or this process.
+/// A fork of this process that does nothing, like a worker in a pool. It ends with this object or
+/// this process.
 class IdleChild {
  public:
   IdleChild() {
@@ -21,10 +21,10 @@ class IdleChild {
     if (process_ < 0) fail();
     line_ = ends[process_ == 0 ? 1 : 0];
     ::close(ends[process_ == 0 ? 0 : 1]);
-    if (process_ == 0) ::shutdown(line_, SHUT_WR);
+    if (process_ != 0) return;
     char none = 0;
     ::recv(line_, &none, 1, 0);
-    if (process_ == 0) ::_exit(0);
+    ::_exit(0);
   }
   IdleChild(const IdleChild&) = delete;
   IdleChild& operator=(const IdleChild&) = delete;
