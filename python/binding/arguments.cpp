@@ -125,7 +125,7 @@ Memory span_from(Call& call, nb::handle value, const Handle& nic, Role role) {
   if (!found) {
     static constinit PackageFunction span_of("warpverbs._memory", "span_of");
     found = nb::cast<Memory>(
-        span_of.get()(std::static_pointer_cast<NicObject>(nic), value, role == Role::target));
+        span_of(std::static_pointer_cast<NicObject>(nic), value, role == Role::target));
   }
   use_memory(call, *found, nic, role);
   return std::move(*found);
@@ -160,7 +160,7 @@ Local::Local(Call& call, nb::handle value, const Handle& nic, Role role) {
   if ((value.is_none() && role == Role::target) || take_one(call, value, nic, role)) return;
   static constinit PackageFunction source_of("warpverbs._memory", "source_of");
   static constinit PackageFunction target_of("warpverbs._memory", "target_of");
-  const nb::handle convert = (role == Role::source ? source_of : target_of).get();
+  PackageFunction& convert = role == Role::source ? source_of : target_of;
   converted_ = role == Role::source ? inline_copy(value) : nb::none();
   if (converted_.is_none()) converted_ = convert(std::static_pointer_cast<NicObject>(nic), value);
   value = converted_;

@@ -79,6 +79,7 @@ struct Names {
   nb::object untyped_storage = intern("untyped_storage");
   nb::object resizable = intern("resizable");
   nb::object base = intern("base");
+  nb::object obj = intern("obj");
   nb::object dtype = intern("dtype");
   nb::object code = intern("char");
   nb::object data = intern("data");
@@ -189,6 +190,7 @@ std::optional<View> view_of_tensor(nb::handle tensor, const Exchange* exchange, 
   const auto room = nb::cast<std::uint64_t>(storage.attr(names().nbytes)());
   if (start == 0 || view->address < start || view->address - start + view->size > room) return {};
   if (holds && view->gpu < 0 && says(storage, names().resizable)) return {};
+  view->owned_size = room;
   return view;
 }
 
@@ -216,7 +218,7 @@ std::optional<View> if_plain(const Describe& describe) {
 
 View view_of_any(nb::handle array, bool holds) {
   static constinit PackageFunction describe("warpverbs._arrays", "describe");
-  const auto fields = nb::cast<nb::tuple>(describe.get()(array, holds));
+  const auto fields = nb::cast<nb::tuple>(describe(array, holds));
   return {nb::cast<std::uint64_t>(fields[0]),
           nb::cast<std::uint64_t>(fields[1]),
           nb::cast<bool>(fields[2]),
@@ -234,18 +236,23 @@ bool can_store_to(std::uint64_t address) {
          errno != EFAULT;
 }
 
-/// NumPy refuses to resize an array to which there is a weak reference, even without `refcheck`.
+/// For what the array is a view of. NumPy refuses to resize an array to which there is a weak
+/// reference, even without `refcheck`, and other types refuse while their buffer is exported.
 void forbid_resizing(View& view, nb::handle array) {
   constexpr int kLongestChain = 8;
   nb::object root = nb::borrow(array);
   for (int step = 0; step < kLongestChain; ++step) {
-    nb::object base = nb::getattr(root, names().base, nb::none());
+    const nb::object& link = PyMemoryView_Check(root.ptr()) ? names().obj : names().base;
+    nb::object base = nb::getattr(root, link, nb::none());
     if (base.is_none()) break;
     root = std::move(base);
   }
-  const nb::object weak = nb::steal(PyWeakref_NewRef(root.ptr(), nullptr));
-  if (weak.is_valid()) view.owner = nb::make_tuple(view.owner, weak);
-  PyErr_Clear();
+  const auto also_keep = [&view](PyObject* guard) {
+    if (guard == nullptr) return PyErr_Clear();
+    view.owner = nb::make_tuple(view.owner, nb::steal(guard));
+  };
+  also_keep(PyWeakref_NewRef(root.ptr(), nullptr));
+  if (!root.type().is(array.type())) also_keep(PyMemoryView_FromObject(root.ptr()));
 }
 
 View describe(nb::handle array, Role role, bool holds) {
@@ -291,7 +298,7 @@ nb::object inline_copy(nb::handle array) {
 
 std::string dtype_name(nb::handle array) {
   static constinit PackageFunction name_of("warpverbs._arrays", "type_name");
-  return nb::str(name_of.get()(array)).c_str();
+  return nb::str(name_of(array)).c_str();
 }
 
 void bind_arrays(nb::module_& module) {

@@ -24,7 +24,8 @@ struct View {
   bool read_only = false;
   int gpu = -1;  ///< For host memory, and for no bytes.
   std::optional<detail::Element> element{};
-  nb::object owner{};  ///< Keeps the memory alive.
+  nb::object owner{};            ///< Keeps the memory alive.
+  std::uint64_t owned_size = 0;  ///< All that the owner keeps, if that is known.
 };
 
 /// Raises unless the array is one block of plain bytes, in C order, and writable if it is a target.

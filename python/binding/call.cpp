@@ -75,8 +75,7 @@ void Call::lock() noexcept {
   try {
     PyEval_RestoreThread(std::exchange(unlocked_, nullptr));
   } catch (const abi::__forced_unwind&) {
-    // Before 3.14, Python ends a daemon thread here at exit, and unwinding it would abort.
-    for (;;) ::pause();
+    park();
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cxxabi.h>
+
 #include <array>
 #include <chrono>
 #include <functional>
@@ -8,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <thread>
+#include <tuple>
 #include <type_traits>
 
 #include "resource.hpp"
@@ -24,6 +27,25 @@ class PackageFunction {
   constexpr PackageFunction(const char* module, const char* name) noexcept
       : module_(module), name_(name) {}
 
+  template <class... Arguments>
+  nb::object operator()(const Arguments&... arguments) {
+    return std::apply([this](const auto&... objects) { return call(objects.ptr()...); },
+                      std::array{nb::cast(arguments)...});
+  }
+
+ private:
+  template <class... Objects>
+  nb::object call(Objects*... objects) {
+    PyObject* result = nullptr;
+    try {
+      result = PyObject_CallFunctionObjArgs(get().ptr(), objects..., nullptr);
+    } catch (const abi::__forced_unwind&) {
+      park();
+    }
+    if (result == nullptr) throw nb::python_error();
+    return nb::steal(result);
+  }
+
   nb::handle get() {
     if (function_ == nullptr) {
       function_ = nb::getattr(nb::module_::import_(module_), name_).release().ptr();
@@ -31,7 +53,6 @@ class PackageFunction {
     return function_;
   }
 
- private:
   const char* module_;
   const char* name_;
   PyObject* function_ = nullptr;

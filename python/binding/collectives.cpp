@@ -34,7 +34,7 @@ std::shared_ptr<CollectivesObject> make_collectives(NicObject& world, bool on_gp
 }
 
 View reducible(nb::handle array, int gpu) {
-  View view = view_of(array, Role::target);
+  View view = gpu < 0 ? hold(array, Role::target) : view_of(array, Role::target);
   if (!view.element) {
     raise(PyExc_TypeError,
           "an all-reduce takes int32, uint32, float32, int64, uint64, float64, not " +

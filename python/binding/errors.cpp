@@ -1,5 +1,7 @@
 #include "errors.hpp"
 
+#include <unistd.h>
+
 #include <string_view>
 
 #include "warpverbs/error.hpp"
@@ -38,12 +40,17 @@ void bind_errors(nb::module_& module) {
   closed_error = add_error(module, "ClosedError", "The object, or one that it needs, is closed.",
                            nb::make_tuple(nb::handle(any_error), nb::handle(PyExc_ValueError)));
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    if (!thrown) park();
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
       PyErr_SetObject(any_error, text_of(error.what()).ptr());
     }
   });
+}
+
+void park() noexcept {
+  for (;;) ::pause();
 }
 
 void raise(PyObject* type, const std::string& message) {

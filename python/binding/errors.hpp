@@ -13,6 +13,10 @@ namespace nb = nanobind;
 
 void bind_errors(nb::module_& module);
 
+/// Before 3.14, Python ends a daemon thread at exit by unwinding it without the GIL, which C++
+/// frames do not survive. Whatever catches that stops the thread here instead.
+[[noreturn]] void park() noexcept;
+
 [[noreturn]] void raise(PyObject* type, const std::string& message);
 
 /// Raises `Error`, or its subclass for a status of that name.

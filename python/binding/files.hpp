@@ -1,6 +1,8 @@
 // What requests from the host and on streams share.
 #pragma once
 
+#include <algorithm>
+#include <limits>
 #include <optional>
 #include <string>
 
@@ -13,8 +15,22 @@ struct FileObject final : Resource {
   FileObject(Handle storage, File made)
       : Resource("File", Stage::memory, std::move(storage)), file(std::move(made)) {}
   void free() noexcept override { file.reset(); }
+  void forget() override { std::exchange(interrupted, {}); }
+
+  /// What an interrupted call had begun must not land on top of a later request.
+  void finish_interrupted(Call& call) {
+    if (interrupted.empty()) return;
+    const auto is_over = [](const Handle& batch) {
+      return !batch->works_on([](const Resource* /*any*/) { return true; });
+    };
+    call.wait_until([&] { return std::ranges::all_of(interrupted, is_over); },
+                    std::numeric_limits<double>::infinity());
+    call.raise_if_interrupted();
+    std::exchange(interrupted, {});
+  }
 
   std::optional<File> file;
+  std::vector<Handle> interrupted;  ///< Batches.
 };
 
 inline View hold_for(IoKind kind, nb::handle array) {

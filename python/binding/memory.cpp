@@ -2,6 +2,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/shared_ptr.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <string>
@@ -139,7 +140,7 @@ Handle keep_alive(nb::object array) {
 
 Handle Keeper::keep(const View& view) {
   constexpr std::uint64_t kShort = 1U << 20;
-  if (view.size > kShort) return keep_alive(view.owner);
+  if (std::max(view.size, view.owned_size) > kShort) return keep_alive(view.owner);
   if (!latest_ || !static_cast<RegionObject&>(*latest_).array.is(view.owner)) {
     latest_ = keep_alive(view.owner);
   }

@@ -1,6 +1,7 @@
 // What stands behind the package's classes. python/warpverbs has their manual.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <optional>
@@ -95,8 +96,14 @@ struct QueueObject final : Resource {
 
   void shut() noexcept override { queue.close(); }
   void free() noexcept override { queue = {}; }
-  void forget() override { sends = receives = for_good = {}; }
+  void forget() override {
+    sends = receives = for_good = {};
+    std::exchange(interrupted, {});
+  }
   bool is_working_on(const Chosen& chosen) override {
+    if (std::ranges::any_of(interrupted, chosen, &Handle::get)) {
+      return is_closed() || queue.wait_all(Timeout::seconds(0)) == Status::timeout;
+    }
     const std::uint64_t last = sends.last_ticket_of(chosen);
     return last != 0 && (is_closed() || queue.poll(Ticket{last}) == Status::pending);
   }
@@ -105,7 +112,7 @@ struct QueueObject final : Resource {
   std::uint32_t depth;
   std::uint32_t receive_depth;
   bool waits_for_stream = true;
-  bool has_stray_pages = false;  ///< Of a transfer that was interrupted.
+  std::vector<Handle> interrupted;  ///< Regions of a group's transfers that may still be under way.
   Loans sends;
   Loans receives;
   Loans for_good;  ///< Of work whose end is not seen here.
@@ -120,6 +127,9 @@ struct CounterObject final : Resource {
 
   Counter counter;
 };
+
+/// Waits for all that the host has posted, and lets go of its regions.
+void wait_all(Call& call, QueueObject& self, Timeout limit);
 
 /// Keeps arrays that are not registered alive for a stream. Letting one go costs the stream an
 /// event, so the latest stays if it is short, and a loop over it costs none.

@@ -14,7 +14,7 @@ View view_of_pages(nb::handle given) {
   static constinit PackageFunction packed("warpverbs._group", "packed");
   PyObject* object = given.ptr();
   const bool is_listed = PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object);
-  View view = view_of(is_listed ? packed.get()(given) : given, Role::source);
+  View view = view_of(is_listed ? packed(given) : given, Role::source);
   if (is_listed) view.element = detail::Element::int64;
   if (view.element != detail::Element::int32 && view.element != detail::Element::int64) {
     raise(PyExc_TypeError,
@@ -35,6 +35,10 @@ class Indices {
       raise(PyExc_ValueError, "one call moves at most " + std::to_string(kMaxPages) +
                                   " pages, not " + std::to_string(get().size()));
     }
+    if (gpu() >= 0) return;
+    // Another thread may change or move them once they have been checked.
+    copy_.assign(view_.data<std::byte>(), view_.data<std::byte>() + view_.size);
+    view_.address = reinterpret_cast<std::uint64_t>(copy_.data());
   }
 
   int gpu() const { return view_.gpu; }
@@ -81,6 +85,7 @@ class Indices {
 
   View view_;
   std::uint64_t width_;
+  std::vector<std::byte> copy_;
   Handle pinned_;
 };
 
@@ -254,9 +259,7 @@ class Group {
   void begin(Call& call) {
     check(call);
     for (const auto& member : members_) {
-      if (!member->has_stray_pages) continue;
-      call.require(call.run([&member] { return member->queue.wait_all(); }));
-      member->has_stray_pages = false;
+      if (!member->interrupted.empty()) wait_all(call, *member, {});
     }
   }
 
@@ -281,7 +284,9 @@ class Group {
     try {
       call.require(call.run([&] { return group_->transfer(operation); }));
     } catch (const nb::python_error&) {
-      for (const auto& member : members_) member->has_stray_pages = true;
+      for (const auto& member : members_) {
+        if (member->queue.status() == Status::ok) member->interrupted.push_back(local.owner);
+      }
       throw;
     }
   }

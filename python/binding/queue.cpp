@@ -77,15 +77,6 @@ bool is_done(const Posted<AnyTicket>& self) {
   return true;
 }
 
-void wait_all(QueueObject& self, nb::handle timeout) {
-  Call call;
-  Queue& queue = call.use(self).queue;
-  const Timeout limit = timeout_from(timeout);
-  const std::uint64_t last = self.sends.last_ticket();
-  call.require(call.run([&] { return queue.wait_all(limit); }));
-  self.sends.complete(last);
-}
-
 void wait_signal(QueueObject& self, nb::handle word, nb::handle value, nb::handle timeout) {
   Call call;
   Queue& queue = call.use(self).queue;
@@ -157,6 +148,14 @@ void bind_tickets(nb::module_& module) {
 
 }  // namespace
 
+void wait_all(Call& call, QueueObject& self, Timeout limit) {
+  const std::uint64_t last = self.sends.last_ticket();
+  const std::vector<Handle> before = self.interrupted;
+  call.require(call.run([&] { return self.queue.wait_all(limit); }));
+  self.sends.complete(last);
+  if (self.interrupted == before) self.interrupted.clear();
+}
+
 void Loans::lend(std::uint64_t ticket, const Handle& region, std::uint64_t depth) {
   if (!by_ticket_.empty() && by_ticket_.back().second == region) {
     by_ticket_.back().first = std::max(by_ticket_.back().first, ticket);
@@ -189,7 +188,13 @@ void bind_queue(nb::module_& module) {
   nb::class_<QueueObject, Resource>(module, "Queue")
       .def_rw("waits_for_stream", &QueueObject::waits_for_stream)
       .def("post", &post)
-      .def("wait_all", &wait_all, nb::arg().none())
+      .def(
+          "wait_all",
+          [](QueueObject& self, nb::handle timeout) {
+            Call call;
+            wait_all(call, call.use(self), timeout_from(timeout));
+          },
+          nb::arg().none())
       .def("wait_signal", &wait_signal, nb::arg(), nb::arg().none(), nb::arg().none())
       .def("connect", &connect)
       .def("address",

@@ -80,17 +80,11 @@ class Registry {
   /// Closes those that are `chosen`, and their children. It waits for their work and their peers
   /// for `patience` seconds at most, and an interruption makes it hurry.
   void close(const Resource::Chosen& chosen, double patience) {
-    const auto works_on_them = [&chosen](const std::shared_ptr<Resource>& other) {
-      return !other->stopped_.load() && other->is_working_on(chosen);
-    };
     Owned family;
-    Owned users;
     for (const auto& [key, resource] : all_) {
       if (chosen(key) || chosen(resource->parent_.get())) {
         resource->closed_.store(true);
         family.push_back(resource);
-      } else if (works_on_them(resource)) {
-        users.push_back(resource);
       }
     }
     const auto all = [&family](auto test) {
@@ -106,7 +100,7 @@ class Registry {
     if (!nested) {
       call.wait_until(calls_ended, std::max(patience, kPatienceInHurry));
       call.wait_until(gpu_is_done, patience);
-      call.wait_until([&] { return std::ranges::none_of(users, works_on_them); }, patience);
+      wait_for_users(call, chosen, patience);
     }
     for (const auto& resource : family) make_due(resource);
     if (nested) return;
@@ -142,6 +136,16 @@ class Registry {
     if (resource->is_inherited()) return;
     get().make_due(resource);
     want_sweep();
+  }
+
+  /// For the work that others have posted on those.
+  void wait_for_users(Call& call, const Resource::Chosen& chosen, double patience) {
+    const auto works = [&chosen](const auto& other) { return other->works_on(chosen); };
+    Owned users;
+    for (const auto& [key, other] : all_) {
+      if (!chosen(key) && !chosen(other->parent_.get()) && works(other)) users.push_back(other);
+    }
+    call.wait_until([&] { return std::ranges::none_of(users, works); }, patience);
   }
 
   static bool touches(const Job& job, const Owned& family) {

@@ -44,6 +44,9 @@ class Resource {
   bool is_inherited() const { return generation_ != generation; }
   void require_open() const;
 
+  /// Whether closing those would cut its posted work short.
+  bool works_on(const Chosen& chosen) { return !stopped_.load() && is_working_on(chosen); }
+
   /// It has work on that stream, which is not capturing.
   void note(const Stream& stream) { streams_.note(stream); }
 
@@ -58,8 +61,7 @@ class Resource {
   virtual bool is_quick() const { return false; }
   /// Lets go of Python objects and handles, after `free`.
   virtual void forget() {}
-  /// Whether closing those would cut its posted work short. Once it is closed itself, `shut` may be
-  /// running, so it must not ask the library.
+  /// Once it is closed, `shut` may be running, so this must not ask the library.
   virtual bool is_working_on(const Chosen& /*chosen*/) { return false; }
 
   static inline std::uint32_t generation = 0;  ///< Rises in the child of a fork.

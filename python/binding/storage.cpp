@@ -110,6 +110,7 @@ std::shared_ptr<BatchObject> submit(StorageObject& self, const nb::list& request
     gpus.insert(view.gpu);
   }
   call.use_all(files);
+  for (const Handle& file : files) static_cast<FileObject&>(*file).finish_interrupted(call);
   for (const int gpu : gpus) settle(call, gpu);
   auto made = adopt(std::make_shared<BatchObject>(self.handle(), std::move(arrays)));
   made->writes = std::move(writes);
@@ -144,6 +145,7 @@ bool transfer_here(FileObject& self, std::uint8_t number, nb::handle array, nb::
   const View view = hold_for(kind, array);
   const std::uint64_t start = offset_from(offset);
   if (view.size > longest) return false;
+  self.finish_interrupted(call);
   settle(call, view.gpu);
   require_done(call.run([&] {
     return kind == IoKind::read ? file.read(view.data(), view.size, start)
@@ -155,6 +157,10 @@ bool transfer_here(FileObject& self, std::uint8_t number, nb::handle array, nb::
 void bind_file(nb::module_& module) {
   nb::class_<FileObject, Resource>(module, "File")
       .def("transfer", &transfer_here, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg())
+      .def("note_interrupted",
+           [](FileObject& self, BatchObject& batch) {
+             if (!self.is_closed()) self.interrupted.push_back(batch.handle());
+           })
       .def("flush",
            [](FileObject& self) {
              Call call;

@@ -32,6 +32,7 @@ class FileOnStream {
     const IoKind kind{number};
     Call call;
     const File& file = *call.use(*file_).file;
+    file_->finish_interrupted(call);
     const View view = hold_for(kind, array);
     if (view.gpu >= 0 && view.gpu != gpu_) {
       raise(PyExc_ValueError, "wrong device: the array is not on GPU " + std::to_string(gpu_));

@@ -192,7 +192,7 @@ std::uintptr_t pytorchs_stream(int gpu) {
   Modules& known = modules();
   const nb::object torch = known.find(known.torch_name);
   if (!torch) return 0;
-  const nb::object ask = torch.is(known.torch) ? known.ask : asker_for.get()(torch);
+  const nb::object ask = torch.is(known.torch) ? known.ask : asker_for(torch);
   if (ask.is_none()) return 0;
   known.ask = ask;
   known.torch = torch;
@@ -203,7 +203,7 @@ nb::tuple current_stream(int gpu) {
   static constinit PackageFunction cupy_stream("warpverbs._streams", "cupy_stream");
   const std::uintptr_t address = pytorchs_stream(gpu);
   const nb::object cupy = address == 0 ? modules().find(modules().cupy_name) : nb::object();
-  return cupy ? nb::cast<nb::tuple>(cupy_stream.get()(cupy, gpu))
+  return cupy ? nb::cast<nb::tuple>(cupy_stream(cupy, gpu))
               : nb::make_tuple(address, gpu, nb::none());
 }
 

@@ -147,7 +147,7 @@ def _of_cuda_interface(array: Array, interface: dict[str, Any]) -> View:
                 raise _not_contiguous()
             step *= length
     address, readonly = interface["data"]
-    view = View(address or 0, nbytes, readonly, True, array)
+    view = View(int(address or 0), int(nbytes), bool(readonly), True, array)
     if nbytes and (preparing := interface.get("stream")) is not None:
         current = _streams.current(_gpu_of(view))
         if preparing != (current[0] or _LEGACY_STREAM):

@@ -117,7 +117,6 @@ class File(Closable):
         self._storage = storage
         self._core = core
         self._longest_inline = longest_inline
-        self._interrupted: _core.IoBatch | None = None
 
     @property
     def nbytes(self) -> int:
@@ -125,13 +124,12 @@ class File(Closable):
 
     def read(self, to: Array, offset: int = 0) -> None:
         """Fills the whole array, or raises with the status "end_of_file"."""
-        if self._interrupted or not self._core.transfer(_READ, to, offset, self._longest_inline):
+        if not self._core.transfer(_READ, to, offset, self._longest_inline):
             self._transfer_aside(_READ, to, offset)
 
     def write(self, source: Array, offset: int = 0) -> None:
         """It may extend a local file."""
-        longest = self._longest_inline
-        if self._interrupted or not self._core.transfer(_WRITE, source, offset, longest):
+        if not self._core.transfer(_WRITE, source, offset, self._longest_inline):
             self._transfer_aside(_WRITE, source, offset)
 
     def flush(self) -> None:
@@ -152,14 +150,11 @@ class File(Closable):
         return FileInfo(os.fsdecode(name), *rest)
 
     def _transfer_aside(self, kind: int, array: Array, offset: int) -> None:
-        if self._interrupted:  # What it had begun must not land on top of this.
-            _core.close((self._interrupted,), math.inf)
-            self._interrupted = None
         batch = self._storage.submit([(self._core, kind, array, offset)])
         try:
             batch.wait(math.inf, self._core)
         except BaseException:
-            self._interrupted = batch
+            self._core.note_interrupted(batch)
             _core.close((batch,), 0)
             raise
 

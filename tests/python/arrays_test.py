@@ -95,11 +95,19 @@ def test_a_registered_buffer_cannot_be_resized_or_unmapped(nic):
     growing.clear()
 
 
-def test_numpy_cannot_be_forced_to_resize_what_is_registered(nic):
+@pytest.mark.parametrize("view", ["values[2:]", "values.data", "np.asarray(values.data)"])
+def test_numpy_cannot_be_forced_to_resize_what_is_registered(nic, view):
     values = np.zeros(8)
-    with nic.register(values[2:]), pytest.raises(ValueError, match="cannot resize"):
+    with nic.register(eval(view)), pytest.raises(ValueError, match="cannot resize"):
         values.resize(10**6, refcheck=False)
     values.resize(10**6, refcheck=False)
+
+
+def test_nor_can_the_buffer_behind_a_registered_array_go(nic):
+    growing, mapped = bytearray(8), mmap.mmap(-1, 8)
+    for buffer, move in [(growing, growing.clear), (mapped, mapped.close)]:
+        with nic.register(np.ndarray(8, "u1", buffer)), pytest.raises(BufferError):
+            move()
 
 
 def test_a_structure_that_holds_objects_is_refused(nic):
@@ -208,7 +216,7 @@ def test_the_cuda_array_interface(pair, gpu):
     fill(pair, wrapped, random_bytes(8000))
     assert np.array_equal(gpu.read(target).ravel(), random_bytes(8000))
     assert pair.b.info().gpu == 0
-    assert pair.b.register(OnlyCudaInterface(target, shape=(0,), data=(None, False))).nbytes == 0
+    assert pair.b.register(OnlyCudaInterface(target, shape=(0,), data=(None, 0))).nbytes == 0
 
 
 def test_a_bad_cuda_array_interface_is_refused(pair, gpu):

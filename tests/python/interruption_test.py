@@ -117,6 +117,35 @@ def test_the_pages_of_an_interrupted_transfer_land_before_the_next_ones(pair):
     assert (pages == 2).all()
 
 
+@pytest.mark.parametrize("closes", [True, False])
+def test_the_pages_of_an_interrupted_transfer_keep_their_region(pair, closes):
+    (out, back), pages = pair.groups(1), words(8)
+    region, source = pair.a.register(pages), pair.b.register(np.arange(8))
+    out.queues[0].send(b"")
+    with ends_by_ctrl_c():
+        out.read(pages, source.remote())
+    with soon(back.queues[0].receive):
+        if closes:
+            region.close()
+        del region
+        out.wait_all()
+    assert pages.tolist() == list(range(8))
+
+
+def test_indices_that_change_during_a_transfer_change_nothing(pair):
+    (out, back), pages, numbers = pair.groups(1), np.zeros((2000, 1), np.int64), np.arange(2000)
+    _pages, source = pair.a.register(pages), pair.b.register(np.arange(2000))
+    out.queues[0].send(b"")
+
+    def spoil():
+        numbers[:] = -1
+        back.queues[0].receive()
+
+    with soon(spoil):
+        out.read_pages(pages, numbers, source.remote(), numbers)
+    assert pages.ravel().tolist() == list(range(2000))
+
+
 @contextlib.contextmanager
 def handler(action):
     before = signal.signal(signal.SIGUSR1, lambda *_: action())

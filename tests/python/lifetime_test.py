@@ -168,6 +168,23 @@ def test_exit_ends_daemon_threads_without_a_word():
     assert output == "leaving\n"
 
 
+def test_exit_ends_a_daemon_thread_that_is_in_its_arrays_own_code():
+    output = run_script("""
+        class Slow:
+            def __getattr__(self, name):
+                entered.set()
+                while True:
+                    time.sleep(0.0001)
+        class Late:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)  # The thread wakes while the interpreter ends.
+        entered, sys.late = threading.Event(), Late()
+        threading.Thread(target=wv.Nic().register, args=(Slow(),), daemon=True).start()
+        entered.wait()
+    """)
+    assert output == ""
+
+
 def test_ctrl_c_in_a_with_block_ends_the_program():
     output = run_script(
         STUCK
