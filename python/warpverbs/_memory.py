@@ -2,8 +2,7 @@
 
 import enum
 import operator
-
-import numpy
+import sys
 
 from . import _arrays, _core, _streams
 from ._arrays import Array
@@ -132,7 +131,7 @@ def target_of(nic: _core.Nic, memory: Memory | None) -> object:
 
 
 def _span_at(nic: _core.Nic, array: Array, *, writable: bool) -> Span:
-    if isinstance(array, numpy.generic):
+    if (numpy := sys.modules.get("numpy")) and isinstance(array, numpy.generic):
         raise ValueError("a NumPy scalar such as x[0] is a copy; give a view such as x[0:1]")
     view = _arrays.view_of(array)
     if writable and view.readonly:
