@@ -51,12 +51,6 @@ void require_word(std::uint64_t address, std::uint64_t size, const char* name) {
   if (address % 8 != 0) raise_value(std::string(name) + " must be aligned to 8 bytes");
 }
 
-Role role_in(Kind kind) {
-  const auto operation = static_cast<OperationKind>(kind);
-  return operation == OperationKind::write || operation == OperationKind::send ? Role::source
-                                                                               : Role::target;
-}
-
 void require_good(const Operation& operation) {
   if (operation.is_atomic()) {
     require_word(operation.remote.address(), operation.remote.size(), "an atomic's word");
@@ -190,7 +184,7 @@ bool Local::on_gpu() const {
 
 Request::Request(Call& call, const nb::tuple& step, const Handle& nic)
     : is_receive(kind_of(step) == Kind::receive),
-      local(call, field(step, 1), nic, role_in(kind_of(step))) {
+      local(call, field(step, 1), nic, role_in(static_cast<OperationKind>(kind_of(step)))) {
   if (is_receive) return;
   operation.kind = static_cast<OperationKind>(kind_of(step));
   operation.local = local.whole;

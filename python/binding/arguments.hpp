@@ -40,6 +40,11 @@ const RemoteSpan& remote_from(nb::handle value, const char* name);
 /// From `then_add` and `then_set`.
 Extras signal_from(nb::handle then_add, nb::handle then_set);
 
+/// Of the local memory.
+inline Role role_in(OperationKind kind) {
+  return kind == OperationKind::write || kind == OperationKind::send ? Role::source : Role::target;
+}
+
 /// It must be of that NIC. The call uses its owner.
 const Memory& memory_from(Call& call, nb::handle value, const Handle& nic, Role role);
 /// The same, from a span or a registered array.

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "errors.hpp"
+#include "warpverbs/detail/copy.hpp"
 #include "warpverbs/reduction.hpp"
 
 namespace wv::python {
@@ -16,7 +17,7 @@ enum class Role : std::uint8_t { source, target };
 struct View {
   template <class T = void>
   T* data() const {
-    return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+    return detail::at_address<T>(address);
   }
 
   std::uint64_t address = 0;

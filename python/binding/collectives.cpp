@@ -60,13 +60,12 @@ void reduce(CollectivesObject& self, const View& view, Reduction how, nb::handle
   Call call;
   Collectives& collectives = *call.use_alone(self).collectives;
   const Timeout limit = timeout_from(timeout);
-  nb::object fields;
   std::optional<Stream> stream;
   if (self.gpu >= 0) {
-    fields = stream_or_current(on, self.gpu);
+    stream = stream_or_current(on, self.gpu);
     std::vector<Handle> named{self.handle()};
     if (view.size != 0) named.push_back(self.keeper.keep(view));
-    keep_for(stream.emplace(nb::borrow<nb::tuple>(fields)), named);
+    keep_for(*stream, named);
   }
   const auto as = [&]<class T>(T /*element*/) {
     T* data = view.data<T>();

@@ -113,10 +113,6 @@ std::uint64_t page_size_from(nb::handle given, nb::handle local, std::uint64_t l
   return local_size / rows;
 }
 
-Role role_of(OperationKind kind) {
-  return kind == OperationKind::write ? Role::source : Role::target;
-}
-
 class Group {
  public:
   /// Its calls block.
@@ -151,7 +147,7 @@ class Group {
     begin(call);
     PageOperation operation;
     operation.kind = OperationKind{kind};
-    const Memory local = span_from(call, memory, nic_, role_of(operation.kind));
+    const Memory local = span_from(call, memory, nic_, role_in(operation.kind));
     operation.local = local.span;
     operation.remote = remote_from(remote, "the peer's memory");
     operation.page_size = page_size_from(page_bytes, memory, local.span.size());
@@ -188,7 +184,7 @@ class Group {
                 nb::handle then_set) {
     Call call;
     begin(call);
-    const Memory local = span_from(call, memory, nic_, role_of(OperationKind{kind}));
+    const Memory local = span_from(call, memory, nic_, role_in(OperationKind{kind}));
     const Operation operation = detail::make_operation(OperationKind{kind}, local.span,
                                                        remote_from(remote, "the peer's memory"),
                                                        signal_from(then_add, then_set));
@@ -217,8 +213,7 @@ class Group {
     } catch (const Error& error) {
       raise(PyExc_ValueError, error.what());
     }
-    const nb::tuple fields = stream_or_current(stream_, gpu_);
-    const Stream stream(fields);
+    const Stream stream = stream_or_current(stream_, gpu_);
     keep_for(stream, names_with(memory));
     call.run([&] { waits.enqueue(stream.handle); });
   }
@@ -267,12 +262,8 @@ class Group {
   template <class AnyOperation, class Complete>
   void run(Call& call, const AnyOperation& operation, const Memory& local, int gpu,
            const Complete& complete) {
-    nb::object fields;
     std::optional<Stream> stream;
-    if (gpu >= 0) {
-      fields = stream_or_current(stream_, gpu);
-      stream.emplace(nb::borrow<nb::tuple>(fields));
-    }
+    if (gpu >= 0) stream = stream_or_current(stream_, gpu);
     if (blocks() && stream) synchronize(call, *stream);
     std::vector<Handle> named = blocks() ? std::vector<Handle>() : names_with(local);
     complete(stream ? &*stream : nullptr, named);

@@ -25,8 +25,7 @@ nb::object post(QueueObject& self, const nb::tuple& step) {
   const Request request(call, step, self.parent());
   const Local& local = request.local;
   if (local.on_gpu() && self.waits_for_stream) {
-    const nb::tuple stream = current_stream(static_cast<NicObject&>(*self.parent()).gpu());
-    synchronize(call, Stream(stream));
+    settle(call, static_cast<NicObject&>(*self.parent()).gpu());
   }
   if (!request.is_receive && queue.status() == Status::not_connected) {
     raise_status(Status::not_connected);

@@ -158,12 +158,12 @@ std::shared_ptr<SequenceObject> make_sequence(NicObject& nic) {
 }
 
 void enqueue_one(QueueObject& queue, nb::handle given, int gpu, const nb::tuple& step) {
-  const nb::tuple stream = stream_or_current(given, gpu);
+  const Stream stream = stream_or_current(given, gpu);
   Call call;
   const Handle& nic = call.use(queue).parent();
   Steps steps(call.use(static_cast<NicObject&>(*nic)).nic());
   steps.record(call, nic, &queue, step);
-  steps.enqueue(Stream(stream));
+  steps.enqueue(stream);
 }
 
 }  // namespace

@@ -59,13 +59,6 @@ struct BatchObject final : Resource {
   bool is_private = false;  ///< To a call that blocks.
 };
 
-/// Waits for the GPU work that may still be preparing arrays there.
-void settle(Call& call, int gpu) {
-  if (gpu < 0) return;
-  const nb::tuple stream = current_stream(gpu);
-  synchronize(call, Stream(stream));
-}
-
 std::shared_ptr<StorageObject> open_storage(nb::handle threads, nb::handle piece,
                                             const nb::dict& changes) {
   sweep();

@@ -39,8 +39,7 @@ class FileOnStream {
     }
     const std::uint64_t start = offset_from(offset);
     const Timeout limit = timeout_from(timeout);
-    const nb::tuple fields = stream_or_current(stream_, gpu_);
-    const Stream stream(fields);
+    const Stream stream = stream_or_current(stream_, gpu_);
     StreamRequest request = next_request(call);
     keep_for(stream, {file_, request.block, view.size != 0 ? keeper_.keep(view) : file_});
     call.run([&] {
@@ -57,8 +56,7 @@ class FileOnStream {
   void synchronize() {
     Call call;
     call.use(*file_);
-    const nb::tuple fields = stream_or_current(stream_, gpu_);
-    python::synchronize(call, Stream(fields));
+    python::synchronize(call, stream_or_current(stream_, gpu_));
     while (!unchecked_.empty()) {
       const IoResult result = unchecked_.front().result();
       unchecked_.pop_front();

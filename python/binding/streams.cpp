@@ -166,6 +166,10 @@ void synchronize(Call& call, const Stream& stream) {
   query();
 }
 
+void settle(Call& call, int gpu) {
+  if (gpu >= 0) synchronize(call, Stream(current_stream(gpu)));
+}
+
 void* allocate_pinned(Call& call, int gpu, std::size_t size) {
   constexpr unsigned kPortableAndMapped = 3;
   const OnGpu scope(gpu);
@@ -184,7 +188,7 @@ Stream::Stream(const nb::tuple& fields)
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     : handle(reinterpret_cast<CudaStream>(nb::cast<std::uintptr_t>(fields[0]))),
       gpu(nb::cast<int>(fields[1])),
-      owner(PyTuple_GetItem(fields.ptr(), 2)) {}
+      owner(nb::borrow(PyTuple_GetItem(fields.ptr(), 2))) {}
 
 /// It goes without Python code, which would cost a quarter of what a call may add.
 std::uintptr_t pytorchs_stream(int gpu) {
@@ -207,8 +211,8 @@ nb::tuple current_stream(int gpu) {
               : nb::make_tuple(address, gpu, nb::none());
 }
 
-nb::tuple stream_or_current(nb::handle given, int gpu) {
-  return given.is_none() ? current_stream(gpu) : nb::cast<nb::tuple>(given);
+Stream stream_or_current(nb::handle given, int gpu) {
+  return Stream(given.is_none() ? current_stream(gpu) : nb::cast<nb::tuple>(given));
 }
 
 int gpu_of(std::uint64_t address) {
@@ -219,7 +223,7 @@ int gpu_of(std::uint64_t address) {
 void StreamUses::note(const Stream& stream) {
   const auto is_this = [&stream](const Use& use) { return use.stream.handle == stream.handle; };
   if (std::ranges::any_of(uses_, is_this)) return;
-  uses_.push_back({stream, nb::borrow(stream.owner)});
+  uses_.push_back({stream});
   if (uses_.size() > next_pruning_) forget_idle_streams();
 }
 

@@ -21,13 +21,13 @@ struct Stream {
 
   CudaStream handle;
   int gpu;
-  nanobind::handle owner;
+  nanobind::object owner;
 };
 
 /// The fields of the stream that a call without one follows.
 nanobind::tuple current_stream(int gpu);
-/// The same, unless some are `given`.
-nanobind::tuple stream_or_current(nanobind::handle given, int gpu);
+/// That stream, unless the fields of another are `given`.
+Stream stream_or_current(nanobind::handle given, int gpu);
 /// The address of its current one, or zero.
 std::uintptr_t pytorchs_stream(int gpu);
 
@@ -57,7 +57,6 @@ class StreamUses {
  private:
   struct Use {
     Stream stream;
-    nanobind::object owner;
     void* event = nullptr;
     std::uint64_t number = 0;  ///< Of its event, in the order of recording.
     bool done = false;
@@ -70,6 +69,8 @@ class StreamUses {
 
 /// Waits for the work that the stream has now. It raises if the stream is capturing.
 void synchronize(Call& call, const Stream& stream);
+/// The same for the current one, which may still be preparing arrays. It does nothing for GPU -1.
+void settle(Call& call, int gpu);
 
 /// It is never freed, since that would wait for every kernel.
 void* allocate_pinned(Call& call, int gpu, std::size_t size);

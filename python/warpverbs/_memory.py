@@ -101,7 +101,8 @@ def domain_number(domain: int) -> int:
 def span_of(nic: _core.Nic, memory: Memory, writable: bool = False) -> Span:
     if isinstance(memory, Span):
         return memory
-    return _core.look_up(nic, memory, writable) or _span_at(nic, memory, writable=writable)
+    span = _core.look_up(nic, memory, writable)
+    return span or _span_at(nic, _view_in_place(memory), writable=writable)
 
 
 def source_of(nic: _core.Nic, memory: Memory) -> object:
@@ -125,15 +126,17 @@ def target_of(nic: _core.Nic, memory: Memory | None) -> object:
         return memory
     if isinstance(memory, (list, tuple)):
         return tuple(span_of(nic, part, writable=True) for part in memory)
-    if not _arrays.view_of(memory).nbytes:  # It may have no address.
-        return None
-    return _span_at(nic, memory, writable=True)
+    view = _view_in_place(memory)
+    return _span_at(nic, view, writable=True) if view.nbytes else None  # Or it has no address.
 
 
-def _span_at(nic: _core.Nic, array: Array, *, writable: bool) -> Span:
+def _view_in_place(array: Array) -> _arrays.View:
     if (numpy := sys.modules.get("numpy")) and isinstance(array, numpy.generic):
         raise ValueError("a NumPy scalar such as x[0] is a copy; give a view such as x[0:1]")
-    view = _arrays.view_of(array)
+    return _arrays.view_of(array)
+
+
+def _span_at(nic: _core.Nic, view: _arrays.View, *, writable: bool) -> Span:
     if writable and view.readonly:
         raise ValueError("the array is read-only, so it cannot be a target")
     if (span := _core.find_region(nic, view.address, view.nbytes)) is None:
